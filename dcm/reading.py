@@ -1,0 +1,128 @@
+"""The options that say how a table is read, shared by Python and the command line."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from dcm.errors import InputError
+
+Pair = tuple[float, float]
+UNITS_PER_YEAR = {"days": 365.25, "weeks": 365.25 / 7, "months": 12.0, "years": 1.0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read a table of visits.
+
+    Parameters
+    ----------
+    id
+        Column of subject ids. Default: one with a usual name, such as id or subject.
+    time
+        Column of visit ages, times or dates. Default: one with a usual name, such as age or time.
+    features
+        Columns to model. Default: the numeric columns that change from visit to visit.
+    ranges
+        Best and worst value, of every feature or by name. Default: estimated.
+    missing
+        Codes that stand for a missing value; NAME=CODE applies to one column.
+    log
+        Skewed, positive features to model on a log scale.
+    birth_date
+        Column of birth dates, when visits are dated.
+    entry_age
+        Column of ages at entry in years, when time is counted from entry.
+    time_unit
+        Unit of the time since entry: days, weeks, months or years.
+    long
+        The columns NAME,VALUE of a table with one row per measurement.
+    keep_extremes
+        Columns whose extreme values are real, and not typing errors or missing codes.
+    encoding
+        Encoding of a text file, such as cp1252 or utf-16. Default: UTF-8.
+    decimal
+        Decimal mark, a point or a comma. Needed only where the numbers leave it open.
+    date_format
+        Form of the dates, such as %d/%m/%Y. Needed only where the dates leave it open.
+    sheet
+        Sheet of a workbook. Default: the one that holds visits.
+    """
+
+    id: str | None = None
+    time: str | None = None
+    features: Sequence[str] = ()
+    ranges: Pair | Mapping[str | None, Pair] | None = None
+    missing: Sequence[str | float] = ()
+    log: Sequence[str] = ()
+    birth_date: str | None = None
+    entry_age: str | None = None
+    time_unit: str | None = None
+    long: Sequence[str] = ()
+    keep_extremes: Sequence[str] = ()
+    encoding: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        """Check every option, and store lists as tuples of text and `ranges` as a mapping."""
+        for option, value in vars(self).copy().items():
+            flag = "--" + option.replace("_", "-")
+            if option == "ranges":
+                value = _ranges(value)
+            elif option == "missing":
+                value = _codes(value)
+            elif option in ("features", "log", "long", "keep_extremes"):
+                value = _names(value, flag)
+            elif not isinstance(value, str | None):
+                raise InputError(f"{flag} takes text, not {value!r}.")
+            object.__setattr__(self, option, value)
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+        if self.time_unit not in (None, *UNITS_PER_YEAR):
+            units = ", ".join(UNITS_PER_YEAR)
+            raise InputError(f"--time-unit is one of {units}, not {self.time_unit!r}.")
+        if len(self.long) not in (0, 2):
+            raise InputError("--long takes two columns, as in --long NAME,VALUE.")
+        if self.birth_date and self.entry_age:
+            raise InputError("Give --birth-date for dated visits or --entry-age, but not both.")
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _names(value: Any, flag: str) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else _listed(value)
+    if isinstance(value, set | frozenset):
+        names.sort(key=str)  # a set's order differs from run to run
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{flag} takes column names, not {value!r}.")
+    return tuple(name.strip() for name in names if name.strip())
+
+
+def _codes(value: Any) -> tuple[str, ...]:
+    codes = _listed(value)
+    if isinstance(value, Mapping) or not all(isinstance(code, str | Real) for code in codes):
+        raise InputError(f"--missing takes numbers or text, such as -4 or MMSE=99, not {value!r}.")
+    return tuple(str(code).strip() for code in codes)
+
+
+def _ranges(value: Any) -> dict[str, Pair] | None:
+    if value is None:
+        return None
+    ranges = {}
+    for name, pair in (value if isinstance(value, Mapping) else {"": value}).items():
+        ends = _listed(pair)
+        finite = all(isinstance(end, Real) and math.isfinite(end) for end in ends)
+        if not (isinstance(name, str | None) and finite and len(ends) == len(set(ends)) == 2):
+            raise InputError(
+                f"The range of {name or 'the features'} must be two different numbers, best then "
+                f"worst, as in --range MMSE=30:0, not {pair!r}."
+            )
+        ranges[name or ""] = (float(ends[0]), float(ends[1]))
+    return ranges

@@ -1,0 +1,137 @@
+"""Turn a column's cells into numbers, or say which cell is not one."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from dcm.errors import InputError
+from dcm.reading import Reading
+from dcm.tables.names import fold
+from dcm.tables.table import Table
+from dcm.tables.wording import option
+
+MISSING_WORDS = frozenset(
+    ["", ".", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "missing"]
+    + ["\N{EN DASH}", "\N{EM DASH}"]
+)  # fmt: skip
+LARGEST = 1e100  # squares and sums of anything smaller stay finite
+
+_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_CENSORED = re.compile(r"[<>≤≥]=? ?[+-]?[\d.,]+")
+
+
+def tidy(cell: object) -> str:
+    text = unicodedata.normalize("NFKC", str(cell)).replace("\N{MINUS SIGN}", "-")
+    return text.strip().casefold()
+
+
+def decimal_mark(cells: Iterable[object]) -> str | None:
+    """The decimal mark, if some cells show it and none shows the other."""
+    marks = set()
+    for text in {cell.strip(" %") for cell in cells if isinstance(cell, str)}:
+        if grouped := _GROUPED.fullmatch(text):
+            marks.update((grouped[3] or "")[:1])
+        elif _PLAIN.fullmatch(text):
+            marks.update(set(text) & set(".,"))
+    return marks.pop() if len(marks) == 1 else None
+
+
+def missing_codes(reading: Reading, column: str) -> set[str]:
+    scoped = (code.rpartition("=") for code in reading.missing)
+    return {tidy(code) for name, _, code in scoped if not name or fold(name) == fold(column)}
+
+
+def numeric_codes(reading: Reading, column: str) -> list[float]:
+    codes = (_plain(code) for code in missing_codes(reading, column))
+    return [float(code) for code in codes if code]
+
+
+def is_mostly_numeric(cells: pd.Series, reading: Reading) -> bool:
+    """True for an empty column too."""
+    if cells.dtype.kind in "biuf":
+        return True
+    blanks = MISSING_WORDS | missing_codes(reading, str(cells.name))
+    cells = cells.dropna()
+    texts = [tidy(cell) for cell in cells.iloc[:: 1 + len(cells) // 500].tolist()]
+    numeric = [
+        bool(_plain(text.rstrip(" %")) or _CENSORED.fullmatch(text))
+        for text in texts
+        if text not in blanks
+    ]
+    return 2 * sum(numeric) >= len(numeric)
+
+
+def read_numbers(table: Table, column: str, reading: Reading) -> np.ndarray:
+    """Finite numbers, and NaN for blanks. Numeric missing codes are left to the caller."""
+    cells = table.frame[column]
+    if cells.dtype.kind in "biuf":
+        values = cells.to_numpy(float, na_value=np.nan)
+    else:
+        values = _parse(table, column, reading)
+    if (huge := np.flatnonzero(np.abs(values) > LARGEST)).size:
+        raise InputError(
+            f"{column} is {values[huge[0]]} on {table.cite(huge[:1], column)}, which is not a "
+            "usable number. Correct the cell, or leave it blank."
+        )
+    return values
+
+
+def _plain(text: str) -> str | None:
+    """The number with no grouping and a decimal point. Reads 1,234 as having decimals."""
+    if _PLAIN.fullmatch(text):
+        return text.replace(",", ".")
+    if grouped := _GROUPED.fullmatch(text):
+        return text.replace(grouped[1], "").replace(",", ".")
+    return {"true": "1", "false": "0"}.get(text)
+
+
+def _parse(table: Table, column: str, reading: Reading) -> np.ndarray:
+    """Parses each distinct cell once."""
+    codes, distinct = pd.factorize(table.frame[column].to_numpy(object))
+    blanks = MISSING_WORDS | missing_codes(reading, column)
+    values = np.full(len(distinct) + 1, np.nan)  # the last serves the code -1 of empty cells
+    texts = {}
+    for k, cell in enumerate(distinct):
+        if isinstance(cell, float | Decimal | Real):
+            values[k] = float(min(max(cell, -1e308), 1e308)) if isinstance(cell, int) else cell
+        elif (text := tidy(cell)) not in blanks:
+            texts[k] = text
+    if all(text.endswith("%") for text in texts.values()) and np.isnan(values).all():
+        texts = {k: text[:-1].rstrip() for k, text in texts.items()}
+    mark = reading.decimal or decimal_mark(texts.values()) or table.decimal
+
+    def refuse(k: int, fault: str) -> InputError:
+        where = table.cite(np.flatnonzero(codes == k), column)
+        return InputError(f"{column} is {str(distinct[k])[:60]!r} on {where}, {fault}")
+
+    for k, text in texts.items():
+        if (doubt := _AMBIGUOUS.fullmatch(text)) and doubt[1] != (mark or "."):
+            if not reading.decimal:
+                raise refuse(
+                    k,
+                    f"where {doubt[1]!r} could mark decimals or thousands. Say which is the "
+                    "decimal mark, with --decimal . or --decimal ,",
+                )
+            text = text.replace(doubt[1], "")
+        if plain := _plain(text):
+            values[k] = float(plain)
+        elif _CENSORED.fullmatch(text):
+            raise refuse(
+                k,
+                "and censored values are not supported. Put a number in its place, or drop it "
+                f"with {option('--missing', text)}.",
+            )
+        else:
+            raise refuse(
+                k,
+                "which is not a number. Correct it, or if it stands for a missing value, pass "
+                f"{option('--missing', str(distinct[k]).strip()[:60])}.",
+            )
+    return values[codes]

@@ -1,0 +1,146 @@
+"""Refuse values and times that would spoil a fit unseen, and note the doubtful ones."""
+
+import numpy as np
+
+from dcm.errors import InputError
+from dcm.reading import Pair
+from dcm.tables.extremes import Tally, fences, fences_around, find_codes
+from dcm.tables.features import Columns
+from dcm.tables.rows import Rows
+from dcm.tables.schema import Feature, Schema
+from dcm.tables.wording import listed, number, option
+
+
+def check_codes(
+    rows: Rows, columns: Columns, tallies: dict[str, Tally], known: dict[str, Pair]
+) -> None:
+    """One message for all of the columns in `tallies`, since they tend to share their codes."""
+    found = {name: find_codes(tally, known.get(name)) for name, tally in tallies.items()}
+    found = {name: codes for name, codes in found.items() if codes}
+    if found:
+        codes = [f"{code:.7g}" for code in sorted(set().union(*found.values()))]
+        places = (
+            f"{name} on {rows.table.cite(rows.position[np.isin(columns[name], own)], name)}"
+            for name, own in found.items()
+        )
+        raise InputError(
+            f"{listed(codes)} {'look' if codes[1:] else 'looks'} like a code for a missing value, "
+            f"in {'; '.join(list(places)[:8])}. If so, pass "
+            f"{' '.join(option('--missing', code) for code in codes)}. {_if_real(','.join(found))}"
+        )
+
+
+def check_positive(rows: Rows, name: str, values: np.ndarray) -> None:
+    if (faulty := values <= 0).any():
+        raise InputError(
+            f"{_cells(rows, name, values, faulty)}, but its log scale needs values above 0. Correct "
+            "them, declare them with --missing, or fit without --log for this feature."
+        )
+
+
+def check_wild(rows: Rows, name: str, values: np.ndarray, tally: Tally, log: bool) -> None:
+    """For a feature with no declared range."""
+    scale = np.log if log else np.asarray
+    tally, scaled = Tally(scale(tally.levels), tally.counts), scale(values)
+    doubtful = fences(tally, 1, 3)
+    if doubtful == (tally.levels[0], tally.levels[-1]):
+        return
+    if (wild := _outside(scaled, fences(tally, 3, 10))).any():
+        raise InputError(
+            f"{_cells(rows, name, values, wild)}, far from its other values "
+            f"({_span(values[~wild])}). Correct it, or declare it with --missing. {_if_real(name)}"
+        )
+    far = _outside(scaled, doubtful)
+    rows.note(f"{_cells(rows, name, values, far)}, apart from the rest ({_span(values[~far])}).")
+
+
+def check_range(
+    rows: Rows, name: str, values: np.ndarray, tally: Tally, known: Pair, slack: float, whose: str
+) -> None:
+    """Noise may carry values past the `known` range: by a gap of up to `slack` times its width."""
+    width = known[1] - known[0]
+    faulty = _outside(values, (known[0] - 2 * slack * width, known[1] + 2 * slack * width))
+    if faulty.sum() <= 0.25 * tally.counts.sum():
+        faulty = _outside(values, fences_around(tally, known, slack))
+    if faulty.any():
+        raise InputError(
+            f"{_cells(rows, name, values, faulty)}, outside {whose} range ({_span(np.array(known))}). "
+            f"Check the scale, correct the cells or declare them with --missing. {_if_real(name)}"
+        )
+
+
+def check_on_scale(
+    rows: Rows, name: str, values: np.ndarray, tally: Tally, known: Pair, feature: Feature
+) -> None:
+    """For new visits. With no declared range, `known` is only what one cohort happened to show."""
+    slack = 10.0 if feature.log else 0.5 if feature.declared else 1.0
+    check_range(rows, name, values, tally, known, slack, "the model's")
+    # Scores divided by their maximum fall inside the model's range, at one end of it.
+    fractions = np.count_nonzero(tally.levels % 1)
+    if abs(feature.median or 0) >= 5 and fractions >= 3 and np.abs(tally.levels).max() <= 1.2:
+        raise InputError(
+            f"{name} runs from {_span(tally.levels)}, but was typically {feature.median:g} in the "
+            f"model's data. Give it on the model's scale. {_if_real(name)}"
+        )
+
+
+def check_times(rows: Rows) -> None:
+    """Rows are in order of subject and time."""
+    tally, name = Tally.of(rows.times), rows.clock.name
+    wild = _outside(rows.times, fences(tally, 1.5))
+    if wild.any():
+        # A subject who is unusually young at every visit is likelier to be real than one visit is.
+        visits = np.bincount(rows.subject)
+        throughout = (np.bincount(rows.subject, wild) == visits) & (visits > 1)
+        lone = wild & ~throughout[rows.subject] & (wild.sum() <= max(2, 0.02 * len(wild)))
+        if (faulty := lone | _outside(rows.times, fences(tally, 5))).any():
+            raise InputError(
+                f"{_cells(rows, name, rows.times, faulty)}, far from the other visits "
+                f"({_span(rows.times[~wild])}). Correct it, or leave it blank. "
+                f"{_if_real(rows.clock.column)}"
+            )
+        rows.note(f"{_cells(rows, name, rows.times, wild)}, far from the other visits.")
+    waits = np.diff(rows.times) * (np.diff(rows.subject) == 0)
+    if np.count_nonzero(waits) >= 50:
+        long = np.flatnonzero(waits > 6 * np.quantile(waits[waits > 0], 0.98))
+        if long.size:
+            rows.note(
+                f"Check {name} on {rows.cite(np.union1d(long, long + 1))}: these visits are much "
+                "further apart than is usual in this cohort."
+            )
+
+
+def times_off_clock(rows: Rows, schema: Schema) -> np.ndarray:
+    """The rows whose times are far from all of those that the model was fitted on."""
+    if schema.first_time is None or schema.last_time is None:
+        return np.zeros(len(rows.times), bool)
+    reach = 1.5 * (schema.last_time - schema.first_time)
+    return _outside(rows.times, (schema.first_time - reach, schema.last_time + reach))
+
+
+def refuse_times(rows: Rows, schema: Schema, faulty: np.ndarray) -> InputError:
+    return InputError(
+        f"{_cells(rows, rows.clock.name, rows.times, faulty)}, but the model's {schema.time} runs "
+        f"from about {schema.first_time:g} to {schema.last_time:g}. Use the same unit and origin. "
+        f"{_if_real(rows.clock.column)}"
+    )
+
+
+def _outside(values: np.ndarray, ends: Pair) -> np.ndarray:
+    return (values < ends[0]) | (values > ends[1])
+
+
+def _span(values: np.ndarray) -> str:
+    return f"{np.nanmin(values):g} to {np.nanmax(values):g}"
+
+
+def _cells(rows: Rows, name: str, values: np.ndarray, chosen: np.ndarray) -> str:
+    in_file_order = values[chosen][np.argsort(rows.position[chosen])]
+    distinct = list(dict.fromkeys(in_file_order.tolist()))
+    return (
+        f"{name} is {listed(map(number, distinct), len(distinct), 4)} on {rows.cite(chosen, name)}"
+    )
+
+
+def _if_real(names: str) -> str:
+    return f"If the values are real, pass {option('--keep-extremes', names)}."

@@ -1,0 +1,45 @@
+"""A table as it was loaded, whose cells can be cited as the user sees them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from dcm.tables.names import Role
+from dcm.tables.wording import listed
+
+HEAD = 60  # rows searched for the header
+
+
+@dataclass(eq=False)
+class Table:
+    frame: pd.DataFrame  # indexed by the numbers or labels that messages cite
+    unit: str = "row"
+    decimal: str | None = None  # the mark that the file was seen to use
+    notes: list[str] = field(default_factory=list)
+    # In a table that had one row per measurement, each cell has a line of its own.
+    cell_labels: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(self.frame.columns)
+
+    def labels(self, column: str | None = None) -> np.ndarray:
+        return self.cell_labels.get(column or "", self.frame.index.to_numpy())
+
+    def cite(self, rows: Iterable[int], column: str | None = None) -> str:
+        """'lines 3 and 7', for rows counted from 0."""
+        labels = self.labels(column)[np.sort(np.fromiter(rows, int))]
+        return f"{self.unit}{'s' * (len(labels) > 1)} {listed(labels, len(labels))}"
+
+
+def header_score(row: Sequence[object], roles: Sequence[Role]) -> tuple[int, int]:
+    """How much a row looks like the header: the roles it names, then its number of words."""
+    words = {cell.strip() for cell in row if isinstance(cell, str) and any(map(str.isalpha, cell))}
+    return sum(bool(role.candidates(words)) for role in roles), len(words)
+
+
+def title_notes(count: int) -> list[str]:
+    return [f"Took line {count + 1} as the header, and skipped what is above it."] if count else []

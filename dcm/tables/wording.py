@@ -1,0 +1,39 @@
+"""Pieces of messages, and the quote that keeps text from being a spreadsheet formula."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def listed(items: Iterable[object], total: int | None = None, most: int = 8) -> str:
+    """'a, b and c', cut short with a count. With `total`, only the items shown are consumed."""
+    if total is None:
+        items = list(items)
+        total = len(items)
+    shown = [str(item) for item in islice(items, most)]
+    if total > most:
+        shown.append(f"{total - most:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def counted(count: int | float, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float) -> str:
+    return f"{value:.10g}"
+
+
+def option(flag: str, value: str) -> str:
+    """An option as it can be typed in a shell."""
+    return f"{flag} {value}" if re.fullmatch(r"[\w.,=:/+-]+", value) else f'{flag} "{value}"'
+
+
+def escape(text: str) -> str:
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def unescape(text: str) -> str:
+    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
