@@ -12,7 +12,6 @@ from dcm.tables.names import BIRTH, DATE_NAME, fold, is_called, match, require
 from dcm.tables.numbers import is_mostly_numeric, numeric_codes, read_numbers
 from dcm.tables.schema import Schema
 from dcm.tables.table import Table
-from dcm.tables.wording import number
 
 
 @dataclass(frozen=True)
@@ -68,14 +67,15 @@ def find_clock(table: Table, column: str, reading: Reading, schema: Schema | Non
     cells = table.frame[column]
     if reading.birth_date:
         return Clock(column, birth_date=require(reading.birth_date, table.names, BIRTH.flag))
-    if _holds_dates(cells, reading):
+    if is_called(column, DATE_NAME) or not is_mostly_numeric(cells, reading):
         remembered = schema.birth_date if schema else None
         births = [match(remembered or "", table.names), *BIRTH.candidates(table.names), remembered]
         if birth := next(filter(None, births), None):
             return Clock(column, birth_date=birth)
         raise InputError(
-            f"{column} holds dates or text, not numbers. To make ages of dates, name the column of "
-            "birth dates with --birth-date; or name a column of ages with --time."
+            f"{column} seems to hold dates or text. To make ages of dates, name the column of "
+            "birth dates with --birth-date. Otherwise give the times as numbers, in a column "
+            "called age or time."
         )
     entry, unit = reading.entry_age, reading.time_unit
     if entry:
@@ -83,37 +83,18 @@ def find_clock(table: Table, column: str, reading: Reading, schema: Schema | Non
     if schema and schema.entry_age and fold(column) == fold(schema.visit_time or ""):
         entry = entry or match(schema.entry_age, table.names) or schema.entry_age
         unit = unit or schema.time_unit
-    if entry == column:
-        raise InputError(f"{column} is the age at entry. Name the time since entry with --time.")
-    if entry:
-        unit = unit or next((name for name in UNITS_PER_YEAR if name[:-1] in fold(column)), None)
-        if not unit:
-            raise InputError(
-                f"To add {column} to {entry}, give its unit: --time-unit days, weeks, months or years."
-            )
-    elif unit:
+    if entry and not unit:
+        unit = next((name for name in UNITS_PER_YEAR if name[:-1] in fold(column)), None)
+    if entry and not unit:
+        raise InputError(
+            f"To add {column} to {entry}, give its unit: --time-unit days, weeks, months or years."
+        )
+    if unit and not entry:
         raise InputError(
             "--time-unit is the unit of a time since entry. Add --entry-age with the column of "
             "ages at entry, or leave it out to use the times as they are."
         )
-    elif is_called(column, DATE_NAME) and (
-        schema.birth_date if schema else BIRTH.candidates(table.names)
-    ):
-        if (
-            not (schema and column == schema.time)
-            and cells.dtype.kind in "iuf"
-            and cells.max() > 150
-        ):
-            raise InputError(
-                f"{column} holds numbers such as {number(cells.max())}, not dates. Save the dates "
-                "like 2020-03-31, or give their form, as in --date-format %Y%m%d."
-            )
     return Clock(column, entry_age=entry, unit=unit)
-
-
-def _holds_dates(cells: pd.Series, reading: Reading) -> bool:
-    stated = reading.date_format and is_called(str(cells.name), DATE_NAME)
-    return bool(stated) or not is_mostly_numeric(cells, reading)
 
 
 def _without_codes(table: Table, column: str, reading: Reading) -> np.ndarray:
@@ -122,9 +103,9 @@ def _without_codes(table: Table, column: str, reading: Reading) -> np.ndarray:
     if not (codes := numeric_codes(reading, column)):
         return times
     coded = np.isin(times, codes)
-    others = times[~coded & np.isfinite(times)]
-    if others.size > 1:
-        low, high = others.min(), others.max()
-        outside = np.maximum(low - times, times - high) > high - low
-        coded &= outside | ((times < 0) & (low >= 0))
-    return np.where(coded & (others.size > 1), np.nan, times)
+    others = times[~coded & ~np.isnan(times)]
+    low, high = (others.min(), others.max()) if others.size else (0, 0)
+    if low == high:
+        return times
+    outside = (np.maximum(low - times, times - high) > high - low) | ((times < 0) & (low >= 0))
+    return np.where(coded & outside, np.nan, times)

@@ -16,20 +16,19 @@ FEWEST_SUBJECTS = 5
 
 def check_cohort(rows: Rows) -> None:
     """Rows are in order of subject and time."""
-    within = np.diff(rows.subject) == 0
-    n_subjects = len(rows.subject) - int(within.sum())
+    n_subjects = np.count_nonzero(~rows.is_return)
     if n_subjects < FEWEST_SUBJECTS:
         raise InputError(
             f"Too few subjects: {n_subjects}, where a fit needs at least {FEWEST_SUBJECTS}. Check "
             f"that {rows.id_column} holds the ids (--id), or use personalize with a fitted model."
         )
-    if (within & (np.diff(rows.times) > 0)).any():
+    if (rows.is_return & ~rows.is_repeat).any():
         return
     column = rows.clock.column
     remedy = (
         f"{column} never changes within a subject. If it is the age at entry, pass "
         f"{option('--entry-age', column)} and name the time since entry with --time."
-        if within.any()
+        if rows.is_return.any()
         else f"Give one row per visit, and check that {rows.id_column} holds the ids (--id)."
     )
     raise InputError(
@@ -56,9 +55,8 @@ def _note_bounds(rows: Rows, feature: Feature, tally: Tally) -> None:
     levels, shares = tally.levels, tally.counts / tally.counts.sum()
     for end, bound in ((-1, "ceiling"), (0, "floor")):
         if len(levels) > 7 and tally.counts[end] >= 5 and shares[end] >= 0.05:
-            rows.note(
-                f"{shares[end]:.0%} of {feature.name} values are at the {bound} ({number(levels[end])})."
-            )
+            share, level = f"{shares[end]:.0%}", number(levels[end])
+            rows.note(f"{share} of {feature.name} values are at the {bound} ({level}).")
     if feature.declared:
         unit = feature.to_unit(levels)
         beyond = shares[np.abs(unit - 0.5) > 0.65].sum()

@@ -1,67 +1,87 @@
 """Load a CSV or TSV file: find its header and separator, and keep its line numbers."""
 
+import codecs
 import csv
 import io
-import warnings
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
 
 from dcm.errors import InputError
 from dcm.reading import Reading
 from dcm.tables.limits import check_size
 from dcm.tables.names import Role, tidy_header
-from dcm.tables.numbers import MISSING_WORDS, decimal_mark
+from dcm.tables.numbers import EITHER_MARK, MISSING_WORDS, decimal_mark
 from dcm.tables.table import HEAD, Table, header_score, title_notes
 
 SEPARATORS = ",;\t|"
 
 
+class Record(NamedTuple):
+    separator: str
+    first_line: int
+    last_line: int
+    cells: list[str]
+
+
 def load_delimited(path: Path, reading: Reading, roles: Sequence[Role]) -> Table:
     """`roles` are the columns that mark the header. The first is the id, which stays text."""
     content = _utf8(path, reading.encoding)
-    separator, title_lines, header_end, header = _find_header(content, roles)
-    names = tidy_header(header)
-    n_lines = content.count(b"\n") + 1
+    header = _find_header(content, roles)
+    names = tidy_header(header.cells)
+    n_lines = _count_lines(content)
     check_size(rows=n_lines, cells=n_lines * len(names))
-    if n_lines == header_end:
+    head = [cell for record in islice(_below(content, header), HEAD) for cell in record.cells]
+    if not head:
         return Table(pd.DataFrame(columns=names))
 
-    lines = _line_numbers(content, separator, header_end, header)
-    head = islice(_records(content, separator, header_end), HEAD)
-    decimal = reading.decimal or decimal_mark(cell for _, _, row in head for cell in row)
     texts = roles[0].candidates(names)
+    decimal = reading.decimal or decimal_mark(head)
+    if not decimal and header.separator == ";" and "." in "".join(head):
+        decimal, texts = EITHER_MARK, names  # where semicolons part cells, 1.234 may be thousands
     blanks = [spell(word) for word in MISSING_WORDS for spell in (str.lower, str.upper)]
+    options = arrow_csv.ConvertOptions(
+        column_types=dict.fromkeys(texts, pa.large_string()),
+        null_values=[*blanks, *(code for code in map(str, reading.missing) if code.isalpha())],
+        decimal_point="," if decimal == "," else ".",
+    )
+
+    def parse(body: bytes, skip: int) -> pd.DataFrame:
+        return arrow_csv.read_csv(
+            pa.BufferReader(body),
+            arrow_csv.ReadOptions(column_names=names, skip_rows=skip, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=b'"' in body),
+            options,
+        ).to_pandas(date_as_object=False, split_blocks=True, use_threads=False)
+
     try:
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            frame = pd.read_csv(
-                _after(content, header_end, header=separator.join(["x"] * len(names))),
-                sep=separator,
-                header=0,
-                names=names,
-                usecols=range(len(names)),
-                index_col=False,
-                dtype=dict.fromkeys(texts, object),
-                keep_default_na=False,
-                na_values={name: [""] if name in texts else blanks for name in names},
-                decimal="," if decimal == "," and separator != "," else ".",
-                skipinitialspace=True,
-                skip_blank_lines=False,
-            )
-        frame.index = pd.Index(lines)
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"Cannot read {path} as a table ({error}). Check its quotes.") from error
-    return Table(frame, "line", decimal, title_notes(title_lines))
+        # Nearly every file has one full row on each line, and no quote after a space.
+        frame = parse(content, header.last_line)
+        frame.index = pd.RangeIndex(header.last_line + 1, n_lines + 1)
+        regular = b'"' not in content or f'{header.separator} "'.encode() not in content
+    except ValueError:
+        regular = False
+    if not regular:
+        body, lines = _straighten(content, header)
+        try:
+            frame = parse(body, 0).set_axis(lines) if lines else pd.DataFrame(columns=names)
+        except ValueError as error:
+            raise InputError(f"Cannot read {path} ({error}). Save it again as CSV.") from error
+    return Table(frame, "line", decimal, title_notes(header.first_line))
 
 
 def _utf8(path: Path, encoding: str | None) -> bytes:
-    """The file's text with plain line ends, as the bytes that pandas parses fastest."""
+    content = path.read_bytes()
     try:
-        text = path.read_text(encoding or "utf-8").removeprefix("\ufeff").rstrip("\n\x1a")
-        content = text.encode()
+        if encoding or not content.isascii():
+            content = content.decode(encoding or "utf-8").encode().removeprefix(codecs.BOM_UTF8)
     except LookupError as error:
         raise InputError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from error
     except UnicodeError as error:
@@ -69,62 +89,74 @@ def _utf8(path: Path, encoding: str | None) -> bytes:
             f"{path} is not {encoding or 'UTF-8'} text. Give its encoding, such as --encoding "
             "cp1252 (Excel's CSV) or --encoding utf-16 (its Unicode text), or save it as CSV UTF-8."
         ) from error
-    if b"\0" in content:  # pandas would cut the cell short there
+    if b"\0" in content:
         raise InputError(f"{path} holds NUL bytes: it is damaged, or needs --encoding utf-16.")
-    if not text or text.isspace():
+    if not content or content.isspace():
         raise InputError(f"{path} is empty. It needs a header and one row per visit.")
     return content
 
 
-def _after(content: bytes, n_lines: int, header: str | None = None) -> io.BytesIO:
-    stream = io.BytesIO(content)
-    for _ in range(n_lines):
-        stream.readline()
-    if header is None:
-        return stream
-    return io.BytesIO(b"\n".join([header.encode(), memoryview(content)[stream.tell() :]]))
+def _count_lines(content: bytes) -> int:
+    """Without the blank ones at the end."""
+    end = len(content) - (len(content[-4096:]) - len(content[-4096:].rstrip(b"\r\n")))
+    codes = np.frombuffer(content, np.uint8, end)
+    pieces = np.array_split(codes, 1 + end // 2**18)  # that stay in the processor's cache
+    return 1 + max(sum(int(np.count_nonzero(p == mark)) for p in pieces) for mark in b"\n\r")
 
 
-def _records(content: bytes, separator: str, skip: int = 0) -> Iterator[tuple[int, int, list[str]]]:
-    """Each record's first and last line, and its cells."""
-    text = io.TextIOWrapper(_after(content, skip), "utf-8")
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
-    first = skip + 1
+def _lines(content: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8")
+
+
+def _records(lines: Iterator[str], separator: str, first: int = 1) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    above = first - 1
     try:
-        for row in reader:
-            yield first, skip + reader.line_num, row
-            first = skip + reader.line_num + 1
+        for cells in reader:
+            yield Record(separator, first, above + reader.line_num, cells)
+            first = above + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"Cannot read line {first} ({error}). Check its quotes.") from error
 
 
-def _find_header(content: bytes, roles: Sequence[Role]) -> tuple[str, int, int, list[str]]:
-    """The separator, the number of lines above the header, its last line and its cells."""
-    head = b"".join(islice(io.BytesIO(content), HEAD))
-    choices = [
-        (separator, first - 1, last, row)
-        for separator in [mark for mark in SEPARATORS if mark.encode() in head]
-        for first, last, row in _records(head, separator)
-    ]
-    if not choices:
+def _below(content: bytes, header: Record) -> Iterator[Record]:
+    lines = islice(_lines(content), header.last_line, None)
+    return _records(lines, header.separator, header.last_line + 1)
+
+
+def _find_header(content: bytes, roles: Sequence[Role]) -> Record:
+    head = list(islice(_lines(content), HEAD))
+    separators = [mark for mark in SEPARATORS if any(mark in line for line in head)]
+    if not separators:
         raise InputError("The file has one column. Separate cells by commas, semicolons or tabs.")
-    return max(choices, key=lambda choice: header_score(choice[-1], roles))
+    records = (record for mark in separators for record in _records(iter(head), mark))
+    return max(records, key=lambda record: header_score(record.cells, roles))
 
 
-def _line_numbers(content: bytes, separator: str, skip: int, header: list[str]) -> np.ndarray:
-    """The line of each record. Refuses ragged rows, whose cells could be in the wrong columns."""
-    mark = separator.encode()
-    counts = np.array([line.count(mark) for line in _after(content, skip)])
-    if (counts == len(header) - 1).all():
-        return skip + 1 + np.arange(len(counts))
-    named = max((k + 1 for k, name in enumerate(header) if name.strip()), default=0)
-    lines = []
-    for line, _, row in _records(content, separator, skip):
-        lines.append(line)
-        too_short = len(row) < named and "".join(row[1:]).strip()  # a lone cell is a footnote
-        if too_short or "".join(row[len(header) :]).strip():
+def _straighten(content: bytes, header: Record) -> tuple[bytes, list[int]]:
+    """The rows at the header's width, and their lines. Refuses cells that may have shifted."""
+    width = len(header.cells)
+    named = max((k + 1 for k, name in enumerate(header.cells) if name.strip()), default=0)
+    body, lines = io.StringIO(), []
+    writer = csv.writer(body, delimiter=header.separator)
+    for _, line, last_line, cells in _below(content, header):
+        if last_line > line and any(_holds_rows(cell, header) for cell in cells):
+            raise InputError(f"A quote on line {line} is not closed. Close it, or remove it.")
+        too_short = len(cells) < named and "".join(cells[1:]).strip()  # a lone cell is a footnote
+        if too_short or "".join(cells[width:]).strip():
             raise InputError(
-                f"There are {len(row)} cells on line {line}, but {len(header)} in the header. Give "
-                f"it one cell per column, and put quotes around any cell that holds {separator!r}."
+                f"There are {len(cells)} cells on line {line}, but {width} in the header. Give it "
+                f"one cell per column, with quotes around any cell that holds {header.separator!r}."
             )
-    return np.array(lines)
+        if "".join(cells).strip():
+            writer.writerow((cells + [""] * width)[:width])
+            lines.append(line)
+    return body.getvalue().encode(), lines
+
+
+def _holds_rows(cell: str, header: Record) -> bool:
+    """A comment may run over several lines, but they do not look like rows of the table."""
+    return any(
+        line.count(header.separator) == len(header.cells) - 1 and re.search(r"\d", line)
+        for line in cell.split("\n")[1:]
+    )

@@ -24,7 +24,10 @@ class Tally:
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        return cls(*np.unique(values[~np.isnan(values)], return_counts=True))
+        ordered = np.sort(values)
+        ordered = ordered[: np.searchsorted(ordered, np.nan)]  # NaN sorts last
+        starts = np.flatnonzero(np.r_[ordered.size > 0, ordered[1:] != ordered[:-1]])
+        return cls(ordered[starts], np.diff(starts, append=len(ordered)))
 
     def mirrored(self) -> Self:
         return type(self)(-self.levels[::-1], self.counts[::-1])
@@ -45,6 +48,9 @@ def find_codes(tally: Tally, known: Pair | None) -> list[float]:
     if not levels.size:
         return []
     first, last = 0, len(levels) - 1
+    if len(levels) >= 10:  # whatever its digits, a value that piles up far from the rest is a code
+        first += int(tally.counts[0] >= 3 and levels[1] - levels[0] > levels[-1] - levels[1])
+        last -= int(tally.counts[-1] >= 3 and levels[-1] - levels[-2] > levels[-2] - levels[0])
     while first <= last and _CODE.fullmatch(f"{levels[first]:.7g}"):
         first += 1
     while first <= last and _CODE.fullmatch(f"{levels[last]:.7g}"):
@@ -54,7 +60,7 @@ def find_codes(tally: Tally, known: Pair | None) -> list[float]:
         return []
     low, high = min(real), max(real)
 
-    def stands_apart(k: int, gap: float) -> bool:
+    def stands_apart(k: int | np.integer, gap: float) -> bool:
         # The next step of a short scale is no gap, and a lone value needs a wider one than a pile.
         share = 0.25 if known or tally.counts[k] >= 3 else 1.0
         return gap > max(share * (high - low), 0 if known else 2)

@@ -13,17 +13,23 @@ from dcm.tables.rows import Rows
 from dcm.tables.schema import Schema
 from dcm.tables.wording import listed
 
-Columns = dict[str, np.ndarray]  # each feature's values in the user's units, aligned with rows
+# Each feature's values in the user's units. This module gives one for each row of the table.
+Columns = dict[str, np.ndarray]
+SAMPLE = 20_000  # rows, which settle most questions about a column of a large table
 
-_BOOKKEEPING = "|".join(
-    [*ID.usual, *TIME.usual, "index|(visit|wave|session|row|record|timepoint)(id|number|num|no)?"]
+_COUNTER = (
+    "(visit|vis|wave|session|row|record|timepoint)(id|number|num|no|code|day|week|month|year)?"
 )
+_BOOKKEEPING = "|".join([*ID.usual, *TIME.usual, _COUNTER, "index"])
 
 
 def read_values(rows: Rows, column: str, reading: Reading) -> np.ndarray:
-    values = read_numbers(rows.table, column, reading)[rows.position]
+    values = read_numbers(rows.table, column, reading)
+    if len(rows.position) < len(values):  # a row of totals must not make a column vary
+        values = np.where(np.bincount(rows.position, minlength=len(values)), values, np.nan)
     for code in numeric_codes(reading, column):
-        values[np.abs(values - code) <= 1e-7 * abs(code)] = np.nan  # 99.9 may be single precision
+        is_code = np.abs(values - code) <= 1e-7 * abs(code)  # 99.9 may be in single precision
+        values = np.where(is_code, np.nan, values)
     return values
 
 
@@ -57,8 +63,9 @@ def model_features(rows: Rows, schema: Schema, reading: Reading, long: bool) -> 
             f"The model needs {listed(absent)}, absent from the table.{strangers} Use the model's "
             "names, and add an empty column for a feature that was not measured."
         )
+    blank = np.full(len(rows.table.frame), np.nan)
     return {
-        column or name: read_values(rows, column, reading) if column else rows.times * np.nan
+        column or name: read_values(rows, column, reading) if column else blank
         for name, column in found.items()
     }
 
@@ -101,17 +108,14 @@ def _lack_of_values(values: np.ndarray) -> str | None:
 
 def _not_a_measurement(rows: Rows, values: np.ndarray) -> str | None:
     """Rows are in order of subject and time."""
-    seen = np.flatnonzero(~np.isnan(values))
-    change, wait = np.diff(values[seen]), np.diff(rows.times[seen])
-    within = np.diff(rows.subject[seen]) == 0
-    later = within & (wait > 0)
-    if later.any() and not (within & (change != 0)).any():
-        return "the same at all of a subject's visits"
-    if len(seen) == len(values) >= 20 and np.ptp(values - rows.position) == 0:
+    spans_rows = np.fmax.reduce(values) - np.fmin.reduce(values) == len(values) - 1 >= 20
+    if spans_rows and len(np.unique(values[rows.position])) == len(rows.position):
         return "row numbers"
-    if later.sum() >= 20:
-        change, wait = change[later], wait[later]
-        # Only rounding keeps a copy of the clock from changing in proportion to it.
-        if abs(change @ wait) > 0.9995 * np.linalg.norm(change) * np.linalg.norm(wait):
-            return "another measure of time"
-    return None
+    for part in (rows[:SAMPLE], rows):
+        seen = part[~np.isnan(values[part.position])]
+        change, wait = (np.diff(x)[seen.is_return[1:]] for x in (values[seen.position], seen.times))
+        if change.any():
+            # Only rounding keeps a copy of the clock from changing in proportion to it.
+            in_step = abs(change @ wait) > 0.9999 * np.linalg.norm(change) * np.linalg.norm(wait)
+            return "another measure of time" if in_step and len(wait) >= 20 else None
+    return "the same at all of a subject's visits" if wait.any() else None

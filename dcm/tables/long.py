@@ -8,7 +8,7 @@ import pandas as pd
 
 from dcm.errors import InputError
 from dcm.reading import Reading
-from dcm.tables.ids import id_texts
+from dcm.tables.ids import as_text
 from dcm.tables.limits import check_size
 from dcm.tables.names import MEASURE, VALUE, match, require_all
 from dcm.tables.numbers import is_mostly_numeric
@@ -37,8 +37,8 @@ def find_long(rows: Rows, reading: Reading, remembered: Sequence[str] = ()) -> t
 def widen(rows: Rows, name_column: str, value_column: str) -> Rows:
     """Features come in alphabetical order. Repeats of a measurement get rows of their own."""
     table = rows.table
-    codes, distinct = pd.factorize(table.frame[name_column])
-    texts = np.array([" ".join(text.split()) for text in id_texts(distinct)] + [""], object)
+    codes, distinct = table.factorize(name_column)
+    texts = np.array([*as_text(distinct), ""], object)
     renumbered, names = pd.factorize(texts, sort=True)  # the blank name is number 0
     feature = renumbered[codes]
     cells = table.frame[value_column].to_numpy(
@@ -54,7 +54,7 @@ def widen(rows: Rows, name_column: str, value_column: str) -> Rows:
         raise InputError(f"{name_column} is blank on every row. Name the columns with --long.")
     rows.note(f"Read one row per measurement, named in {name_column} and given in {value_column}.")
 
-    visit = np.cumsum(np.r_[False, (np.diff(rows.subject) != 0) | (np.diff(rows.times) != 0)])
+    visit = np.cumsum(~rows.is_repeat)
     slot = pd.Series(visit * len(names) + feature[rows.position])
     repeat = np.zeros(len(slot), int)
     if (shared := slot.duplicated(keep=False).to_numpy()).any():

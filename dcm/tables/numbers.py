@@ -15,10 +15,11 @@ from dcm.tables.names import fold
 from dcm.tables.table import Table
 from dcm.tables.wording import option
 
+_DASHES = ["-", "--", "\N{EN DASH}", "\N{EM DASH}"]
 MISSING_WORDS = frozenset(
-    ["", ".", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "missing"]
-    + ["\N{EN DASH}", "\N{EM DASH}"]
-)  # fmt: skip
+    ["", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "missing", *_DASHES]
+)
+EITHER_MARK = "either"  # as a table's decimal mark: not even 1.234 can be taken at face value
 LARGEST = 1e100  # squares and sums of anything smaller stay finite
 
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
@@ -34,7 +35,7 @@ def tidy(cell: object) -> str:
 
 def decimal_mark(cells: Iterable[object]) -> str | None:
     """The decimal mark, if some cells show it and none shows the other."""
-    marks = set()
+    marks: set[str] = set()
     for text in {cell.strip(" %") for cell in cells if isinstance(cell, str)}:
         if grouped := _GROUPED.fullmatch(text):
             marks.update((grouped[3] or "")[:1])
@@ -44,7 +45,7 @@ def decimal_mark(cells: Iterable[object]) -> str | None:
 
 
 def missing_codes(reading: Reading, column: str) -> set[str]:
-    scoped = (code.rpartition("=") for code in reading.missing)
+    scoped = (str(code).rpartition("=") for code in reading.missing)
     return {tidy(code) for name, _, code in scoped if not name or fold(name) == fold(column)}
 
 
@@ -75,7 +76,8 @@ def read_numbers(table: Table, column: str, reading: Reading) -> np.ndarray:
         values = cells.to_numpy(float, na_value=np.nan)
     else:
         values = _parse(table, column, reading)
-    if (huge := np.flatnonzero(np.abs(values) > LARGEST)).size:
+    if np.fmax.reduce(values) > LARGEST or np.fmin.reduce(values) < -LARGEST:
+        huge = np.flatnonzero(np.abs(values) > LARGEST)
         raise InputError(
             f"{column} is {values[huge[0]]} on {table.cite(huge[:1], column)}, which is not a "
             "usable number. Correct the cell, or leave it blank."
@@ -94,11 +96,11 @@ def _plain(text: str) -> str | None:
 
 def _parse(table: Table, column: str, reading: Reading) -> np.ndarray:
     """Parses each distinct cell once."""
-    codes, distinct = pd.factorize(table.frame[column].to_numpy(object))
+    codes, distinct = table.factorize(column)
     blanks = MISSING_WORDS | missing_codes(reading, column)
     values = np.full(len(distinct) + 1, np.nan)  # the last serves the code -1 of empty cells
     texts = {}
-    for k, cell in enumerate(distinct):
+    for k, cell in enumerate(distinct.tolist()):
         if isinstance(cell, float | Decimal | Real):
             values[k] = float(min(max(cell, -1e308), 1e308)) if isinstance(cell, int) else cell
         elif (text := tidy(cell)) not in blanks:

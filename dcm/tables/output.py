@@ -39,7 +39,7 @@ def describe(visits: Visits) -> pd.DataFrame:
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    """CSV in which no text is a formula: a leading = + - or @ gets a quote, which reading removes."""
+    """CSV with no formulas: text that begins with = + - or @ gets a quote that reading removes."""
     safe = frame.copy(deep=False)
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind == "O":

@@ -8,13 +8,9 @@ from dcm.tables.rows import Rows
 from dcm.tables.wording import counted, listed, number
 
 
-def _is_repeat(rows: Rows) -> np.ndarray:
-    return np.r_[False, (np.diff(rows.subject) == 0) & (np.diff(rows.times) == 0)]
-
-
 def order_ties(rows: Rows, columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The rows that share their visit with another, and the same rows sorted by their values."""
-    repeat = _is_repeat(rows)
+    repeat = rows.is_repeat
     tied = np.flatnonzero(repeat | np.roll(repeat, -1))
     keys = [rows.position, *columns[::-1], rows.times, rows.subject]
     return tied, tied[np.lexsort([key[tied] for key in keys])]
@@ -27,7 +23,7 @@ def drop_copies(rows: Rows, columns: Columns) -> tuple[Rows, Columns]:
         return rows, columns
     values = np.column_stack([column[ordered] for column in columns.values()])
     same = (values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1]))
-    copies = _is_repeat(rows)[tied] & np.r_[False, same.all(axis=1)]
+    copies = rows.is_repeat[tied] & np.r_[False, same.all(axis=1)]
     if copies.any():
         count = counted(int(copies.sum()), "exact duplicate row")
         rows.note(f"Dropped {count}: {rows.cite(ordered[copies])}.")
@@ -38,10 +34,10 @@ def drop_copies(rows: Rows, columns: Columns) -> tuple[Rows, Columns]:
 
 
 def note_repeats(rows: Rows) -> None:
-    repeat = _is_repeat(rows)
+    repeat = rows.is_repeat
     starts = np.flatnonzero(~repeat & np.roll(repeat, -1))
 
-    def visit(row: int) -> str:
+    def visit(row: np.integer) -> str:
         same = (rows.subject == rows.subject[row]) & (rows.times == rows.times[row])
         return f"{rows.clock.name} {number(rows.times[row])} on {rows.cite(same)}"
 
@@ -54,10 +50,10 @@ def note_repeats(rows: Rows) -> None:
 
 def check_not_long(rows: Rows, columns: Columns) -> None:
     """One numeric column with several rows a visit would blend different measurements."""
-    if len(columns) == 1 < len(rows.other_columns) and _is_repeat(rows).mean() > 0.25:
+    if len(columns) == 1 < len(rows.other_columns) and rows.is_repeat.mean() > 0.25:
         (name,) = columns
         raise InputError(
-            f"Many rows share a subject and a time, so {name} may hold several kinds of measurement. "
-            f"If so, name the column that tells them apart: --long NAME,{name}. If they are repeats "
+            f"Many rows share a subject and a time, so {name} may hold several measurements. If "
+            f"so, name the column that tells them apart: --long NAME,{name}. If they are repeats "
             f"of one measurement, pass --features {name}."
         )

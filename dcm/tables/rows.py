@@ -1,6 +1,7 @@
 """Give each row of a table its subject and its time."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from dcm.errors import InputError
 from dcm.reading import Reading
 from dcm.tables.clock import Clock, find_clock
 from dcm.tables.ids import read_ids
-from dcm.tables.names import ID, TIME, fold
+from dcm.tables.names import DATE_NAME, ID, TIME, Role, fold
 from dcm.tables.schema import Schema, Visits
 from dcm.tables.sources import Data, load
 from dcm.tables.table import Table
@@ -30,7 +31,7 @@ class Rows:
     subject: np.ndarray
     times: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray) -> Self:
+    def __getitem__(self, chosen: np.ndarray | slice) -> Self:
         return replace(
             self,
             position=self.position[chosen],
@@ -43,6 +44,16 @@ class Rows:
         taken = (self.id_column, self.clock.column, self.clock.origin)
         return [name for name in self.table.names if name not in taken]
 
+    @cached_property
+    def is_return(self) -> np.ndarray:
+        """Whether each row has the subject of the row before."""
+        return np.r_[False, self.subject[1:] == self.subject[:-1]]
+
+    @cached_property
+    def is_repeat(self) -> np.ndarray:
+        """Whether each row has both the subject and the time of the row before."""
+        return self.is_return & np.r_[False, self.times[1:] == self.times[:-1]]
+
     def note(self, sentence: str) -> None:
         self.table.notes.append(sentence)
 
@@ -54,6 +65,9 @@ class Rows:
 
     def in_order(self) -> Self:
         """By subject, then time. Two plain sorts take a quarter of the time of `np.lexsort`."""
+        step, wait = np.diff(self.subject), np.diff(self.times)
+        if ((step > 0) | ((step == 0) & (wait >= 0))).all():
+            return self
         rank = np.empty(len(self.times), np.int64)
         rank[np.argsort(self.times)] = np.arange(len(rank))
         return self[np.argsort(self.subject * len(rank) + rank)]
@@ -66,23 +80,18 @@ def read_rows(
 
     `known` supplies birth dates or entry ages that the table lacks.
     """
-    id_role, time_role = replace(ID, given=reading.id), replace(TIME, given=reading.time)
-    if schema:
-        id_role = replace(id_role, remembered=(schema.id,))
-        time_role = replace(time_role, remembered=(schema.visit_time or schema.time, schema.time))
+    id_role, time_role = _roles(reading, schema)
     table = load(data, reading, [id_role, time_role])
     id_column = id_role.find(table.names)
     entry = reading.entry_age or (schema.entry_age if schema else None)
-    free = [name for name in table.names if name != id_column]
-    time_column = time_role.find([name for name in free if fold(name) != fold(entry or " ")])
+    taken = (fold(id_column), fold(entry or id_column))
+    time_column = time_role.find([name for name in table.names if fold(name) not in taken])
     if schema and not reading.time and fold(time_column) not in map(fold, time_role.remembered):
         table.notes.append(f"Took {time_column} for the model's {schema.time}.")
 
     clock = find_clock(table, time_column, reading, schema)
     times, row_origins = clock.read(table, reading)
-    ids, subject = read_ids(
-        table, id_column, np.isfinite(times), not isinstance(data, pd.DataFrame)
-    )
+    ids, subject = read_ids(table, id_column, times, own=isinstance(data, pd.DataFrame))
     position = np.flatnonzero(subject >= 0)
     if not position.size:
         raise InputError(
@@ -110,6 +119,22 @@ def read_rows(
         )
     rows.note(f"Time is the age in years, worked out from {time_column} and {clock.origin}.")
     return rows
+
+
+def _roles(reading: Reading, schema: Schema | None) -> tuple[Role, Role]:
+    usual = TIME.usual
+    if reading.birth_date:
+        usual = (DATE_NAME, *usual)
+    elif reading.entry_age:  # an age cannot be the time since entry
+        usual = tuple(pattern for pattern in usual if "age" not in pattern)
+    id_role, time_role = (
+        replace(ID, given=reading.id),
+        replace(TIME, given=reading.time, usual=usual),
+    )
+    if not schema:
+        return id_role, time_role
+    times = (schema.visit_time or schema.time, schema.time)
+    return replace(id_role, remembered=(schema.id,)), replace(time_role, remembered=times)
 
 
 def timed(rows: Rows) -> Rows:

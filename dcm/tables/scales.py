@@ -9,7 +9,7 @@ import numpy as np
 from dcm.errors import InputError
 from dcm.reading import Pair, Reading
 from dcm.tables.extremes import Tally
-from dcm.tables.features import Columns
+from dcm.tables.features import SAMPLE, Columns
 from dcm.tables.names import require_all
 from dcm.tables.rows import Rows
 from dcm.tables.schema import Feature
@@ -55,9 +55,7 @@ def find_scales(
     """Nothing here depends on a feature's unit, offset or sign, or on the unit of time."""
     features = {name: _rising(name, tallies[name], name in logged) for name in columns}
     clock = (rows.times - rows.times.min()) / np.ptp(rows.times)
-    trends = {
-        name: _trend(rows.subject, clock, features[name].to_unit(columns[name])) for name in columns
-    }
+    trends = {name: _trend(rows.subject, clock, features[name], columns[name]) for name in columns}
     unrepeated = [name for name, trend in trends.items() if trend is None]
     if unrepeated:
         rows.note(
@@ -89,7 +87,7 @@ def _rising(name: str, tally: Tally, log: bool) -> Feature:
     """The feature with ends from the data, as if it rose with the disease."""
     scaled = Tally(np.log(tally.levels), tally.counts) if log else tally
     ends = scaled.quantiles(OUTER_SHARE, 0.5, 1 - OUTER_SHARE)
-    if np.ptp(ends) < 1e-3 * np.ptp(scaled.levels) and len(scaled.levels) < 10 or not np.ptp(ends):
+    if ends[0] == ends[2] or len(scaled.levels) == 2:  # a rare sign still has two ends
         ends[[0, 2]] = scaled.levels[[0, -1]]
     best, median, worst = (np.exp(ends) if log else ends).tolist()
     if worst - best < 1e-12 * max(abs(best), abs(worst), 1e-88):
@@ -98,10 +96,16 @@ def _rising(name: str, tally: Tally, log: bool) -> Feature:
     return Feature(name, best, worst, False, log, low, float(f"{median:.2g}"), high)
 
 
-def _trend(subject: np.ndarray, times: np.ndarray, values: np.ndarray) -> float | None:
+def _trend(
+    subject: np.ndarray, times: np.ndarray, feature: Feature, values: np.ndarray
+) -> float | None:
     """The pooled within-subject slope in standard errors, or None with no repeated measures."""
+    if len(values) > 2 * SAMPLE:
+        trend = _trend(subject[:SAMPLE], times[:SAMPLE], feature, values[:SAMPLE])
+        if trend and abs(trend) > 10:
+            return trend
     seen = np.flatnonzero(~np.isnan(values))
-    subject, times, values = subject[seen], times[seen], values[seen]
+    subject, times, values = subject[seen], times[seen], feature.to_unit(values[seen])
     starts = np.flatnonzero(np.diff(subject, prepend=-1))
     counts = np.diff(starts, append=len(subject))
     if (times[starts] == times[starts + counts - 1]).all():
@@ -128,20 +132,19 @@ def _association(values: np.ndarray, *guides: np.ndarray) -> float:
 
 def _note_directions(rows: Rows, features: list[Feature], trends: dict[str, float | None]) -> None:
     estimated = [feature for feature in features if not feature.declared]
+    rising = [f.name for f in estimated if f.worst > f.best]
+    falling = [f.name for f in estimated if f.worst < f.best]
     if estimated:
-        courses = (f"{f.name} {'rises' if f.worst > f.best else 'falls'}" for f in estimated)
-        rows.note(
-            f"Estimated the direction and range where no --range was given: {listed(courses)}."
-        )
+        ways = (("higher", rising), ("lower", falling))
+        found = "; ".join(f"{way} is worse for {listed(names)}" for way, names in ways if names)
+        rows.note(f"Estimated the direction and range where no --range was given: {found}.")
     if unsure := [f.name for f in estimated if abs(trends[f.name] or 0) < 2]:
-        rows.note(
-            f"The direction of {listed(unsure)} is uncertain. If you know it, give a --range."
-        )
+        rows.note(f"The direction of {listed(unsure)} is uncertain. Give a --range if you know it.")
     for feature in features:
         trend = trends[feature.name] or 0
         if feature.declared and trend * np.sign(feature.worst - feature.best) < -3:
             reverse = option("--range", f"{feature.name}={feature.worst:g}:{feature.best:g}")
             rows.note(
-                f"{feature.name} {'rises' if trend > 0 else 'falls'} over time, against its declared "
-                f"range. A range runs from best to worst: did you mean {reverse}?"
+                f"{feature.name} {'rises' if trend > 0 else 'falls'} over time, against its "
+                f"declared range. A range runs from best to worst: did you mean {reverse}?"
             )

@@ -1,6 +1,6 @@
 """What reading gives: the columns and scales that a model remembers, and checked visits."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from dcm.tables.ids import id_texts
+from dcm.tables.ids import as_text
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ class Feature:
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """The log of the absolute derivative of `to_unit`, and 0 where a value is missing."""
         width = np.ptp(self.transform([self.best, self.worst]))
-        return np.where(np.isnan(values), 0, -np.log(width * values if self.log else width))
+        if self.log:
+            return -np.nan_to_num(np.log(width * values))
+        return ~np.isnan(values) * -np.log(width)
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ class Schema:
         """The inverse of `to_unit`."""
         return self._each(Feature.from_unit, values)
 
-    def _each(self, convert: Any, values: ArrayLike) -> np.ndarray:
+    def _each(
+        self, convert: Callable[[Feature, ArrayLike], np.ndarray], values: ArrayLike
+    ) -> np.ndarray:
         columns = zip(self.features, np.moveaxis(np.asarray(values, float), -1, 0), strict=True)
         return np.stack([convert(feature, column) for feature, column in columns], axis=-1)
 
@@ -92,7 +96,7 @@ class Visits:
 
     def locate(self, ids: Iterable[Any]) -> np.ndarray:
         """The position of each id in `self.ids`, or -1. The number 7 matches the text "7"."""
-        return pd.Index(id_texts(self.ids), object).get_indexer(pd.Index(id_texts(ids), object))
+        return as_text(self.ids).get_indexer(as_text(ids))
 
     def order_by_data(self) -> np.ndarray:
         """An order of the subjects that depends on their visits, and not on how ids are spelt."""

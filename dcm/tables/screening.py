@@ -1,5 +1,7 @@
 """Refuse values and times that would spoil a fit unseen, and note the doubtful ones."""
 
+from itertools import islice
+
 import numpy as np
 
 from dcm.errors import InputError
@@ -19,27 +21,30 @@ def check_codes(
     found = {name: codes for name, codes in found.items() if codes}
     if found:
         codes = [f"{code:.7g}" for code in sorted(set().union(*found.values()))]
+        flags = " ".join(option("--missing", code) for code in codes)
         places = (
             f"{name} on {rows.table.cite(rows.position[np.isin(columns[name], own)], name)}"
             for name, own in found.items()
         )
         raise InputError(
             f"{listed(codes)} {'look' if codes[1:] else 'looks'} like a code for a missing value, "
-            f"in {'; '.join(list(places)[:8])}. If so, pass "
-            f"{' '.join(option('--missing', code) for code in codes)}. {_if_real(','.join(found))}"
+            f"in {'; '.join(islice(places, 8))}. If so, pass {flags}. " + _if_real(",".join(found))
         )
 
 
 def check_positive(rows: Rows, name: str, values: np.ndarray) -> None:
     if (faulty := values <= 0).any():
         raise InputError(
-            f"{_cells(rows, name, values, faulty)}, but its log scale needs values above 0. Correct "
-            "them, declare them with --missing, or fit without --log for this feature."
+            f"{_cells(rows, name, values, faulty)}, but its log scale needs values above 0. "
+            "Correct them, declare them with --missing, or fit without --log for this feature."
         )
 
 
 def check_wild(rows: Rows, name: str, values: np.ndarray, tally: Tally, log: bool) -> None:
     """For a feature with no declared range."""
+    fractions, between, large = np.diff(np.searchsorted(tally.levels, [0, 1.1, 4, np.inf]))
+    if min(fractions, large) >= max(10, 5 * between):
+        rows.note(f"{name} has values up to 1 and others over 4, but few between. Check its unit.")
     scale = np.log if log else np.asarray
     tally, scaled = Tally(scale(tally.levels), tally.counts), scale(values)
     doubtful = fences(tally, 1, 3)
@@ -58,14 +63,15 @@ def check_range(
     rows: Rows, name: str, values: np.ndarray, tally: Tally, known: Pair, slack: float, whose: str
 ) -> None:
     """Noise may carry values past the `known` range: by a gap of up to `slack` times its width."""
-    width = known[1] - known[0]
-    faulty = _outside(values, (known[0] - 2 * slack * width, known[1] + 2 * slack * width))
-    if faulty.sum() <= 0.25 * tally.counts.sum():
-        faulty = _outside(values, fences_around(tally, known, slack))
-    if faulty.any():
+    margin = 2 * slack * (known[1] - known[0])
+    ends = (known[0] - margin, known[1] + margin)
+    if tally.counts[_outside(tally.levels, ends)].sum() <= 0.25 * tally.counts.sum():
+        ends = fences_around(tally, known, slack)
+    if _outside(tally.levels, ends).any():
         raise InputError(
-            f"{_cells(rows, name, values, faulty)}, outside {whose} range ({_span(np.array(known))}). "
-            f"Check the scale, correct the cells or declare them with --missing. {_if_real(name)}"
+            f"{_cells(rows, name, values, _outside(values, ends))}, outside {whose} range "
+            f"({_span(np.array(known))}). Check the scale, correct the cells or declare them with "
+            f"--missing. {_if_real(name)}"
         )
 
 
@@ -88,19 +94,22 @@ def check_times(rows: Rows) -> None:
     """Rows are in order of subject and time."""
     tally, name = Tally.of(rows.times), rows.clock.name
     wild = _outside(rows.times, fences(tally, 1.5))
-    if wild.any():
+    n_wild, visits = (
+        np.bincount(rows.subject[wild], minlength=len(rows.ids)),
+        np.bincount(rows.subject),
+    )
+    if 0 < np.count_nonzero(n_wild) < 0.75 * len(visits):  # what most subjects have is the schedule
         # A subject who is unusually young at every visit is likelier to be real than one visit is.
-        visits = np.bincount(rows.subject)
-        throughout = (np.bincount(rows.subject, wild) == visits) & (visits > 1)
-        lone = wild & ~throughout[rows.subject] & (wild.sum() <= max(2, 0.02 * len(wild)))
-        if (faulty := lone | _outside(rows.times, fences(tally, 5))).any():
+        throughout = ((n_wild == visits) & (visits > 1))[rows.subject]
+        slips = wild & ~throughout & ((wild.sum() <= max(2, 0.02 * len(wild))) | (rows.times <= 0))
+        if (faulty := slips | _outside(rows.times, fences(tally, 5))).any():
             raise InputError(
                 f"{_cells(rows, name, rows.times, faulty)}, far from the other visits "
-                f"({_span(rows.times[~wild])}). Correct it, or leave it blank. "
-                f"{_if_real(rows.clock.column)}"
+                f"({_span(rows.times[~wild])}). Correct it, leave it blank or declare it with "
+                f"--missing. {_if_real(rows.clock.column)}"
             )
         rows.note(f"{_cells(rows, name, rows.times, wild)}, far from the other visits.")
-    waits = np.diff(rows.times) * (np.diff(rows.subject) == 0)
+    waits = np.diff(rows.times) * rows.is_return[1:]
     if np.count_nonzero(waits) >= 50:
         long = np.flatnonzero(waits > 6 * np.quantile(waits[waits > 0], 0.98))
         if long.size:
@@ -114,8 +123,10 @@ def times_off_clock(rows: Rows, schema: Schema) -> np.ndarray:
     """The rows whose times are far from all of those that the model was fitted on."""
     if schema.first_time is None or schema.last_time is None:
         return np.zeros(len(rows.times), bool)
-    reach = 1.5 * (schema.last_time - schema.first_time)
-    return _outside(rows.times, (schema.first_time - reach, schema.last_time + reach))
+    first, last = schema.first_time, schema.last_time
+    reach = 1.5 * (last - first)
+    # The second terms leave room around a cohort whose ages were narrow.
+    return _outside(rows.times, (min(first - reach, first / 2), max(last + reach, 2 * last)))
 
 
 def refuse_times(rows: Rows, schema: Schema, faulty: np.ndarray) -> InputError:

@@ -116,4 +116,4 @@ def _from_workbook(path: Path, sheet: str | None, roles: Sequence[Role]) -> Tabl
     frame.index += 1
     check_size(rows=len(frame), cells=frame.size)
     notes = [f"Read the sheet {title}."] if len(scores) > 1 else []
-    return Table(frame, "line", notes=notes + title_notes(header))
+    return Table(frame, "line", notes=notes + title_notes(header + 1))

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from dcm.errors import InputError
 from dcm.tables.names import Role
 from dcm.tables.wording import listed
 
@@ -26,6 +27,16 @@ class Table:
     def names(self) -> list[str]:
         return list(self.frame.columns)
 
+    def factorize(self, *columns: str) -> tuple[np.ndarray, pd.Index]:
+        """Each cell's index among the columns' distinct cells, or -1 if it is empty."""
+        cells = pd.concat([self.frame[column] for column in columns])
+        try:
+            return pd.factorize(cells)
+        except (TypeError, NotImplementedError) as error:
+            raise InputError(
+                f"{listed(columns)} holds lists or other objects. Give one value in each cell."
+            ) from error
+
     def labels(self, column: str | None = None) -> np.ndarray:
         return self.cell_labels.get(column or "", self.frame.index.to_numpy())
 
@@ -41,5 +52,5 @@ def header_score(row: Sequence[object], roles: Sequence[Role]) -> tuple[int, int
     return sum(bool(role.candidates(words)) for role in roles), len(words)
 
 
-def title_notes(count: int) -> list[str]:
-    return [f"Took line {count + 1} as the header, and skipped what is above it."] if count else []
+def title_notes(header_line: int) -> list[str]:
+    return [f"Took line {header_line} as the header, and skipped those above."] * (header_line > 1)

@@ -122,28 +122,26 @@ def _by_visit(
 
 
 def _measured(rows: Rows, columns: Columns) -> tuple[Rows, Columns]:
-    """Without duplicates, rows that hold no value, and the subjects left with no rows."""
+    """The rows and their values, less duplicates, empty rows and subjects with no other rows."""
     filled = ~np.all([np.isnan(values) for values in columns.values()], axis=0)
     if not filled.any():
         raise InputError(f"No row has a value of {listed(columns)}. At least one is needed.")
-    if not filled.all():
-        rows.note(
-            f"Left out {counted(int((~filled).sum()), 'row')} with no values: {rows.cite(~filled)}."
-        )
-        rows, columns = rows[filled], {name: values[filled] for name, values in columns.items()}
+    if (empty := ~filled[rows.position]).any():
+        count = counted(int(empty.sum()), "row")
+        rows.note(f"Left out {count} with no values: {rows.cite(empty)}.")
+        rows = rows[~empty]
     present = np.bincount(rows.subject, minlength=len(rows.ids)) > 0
     if not present.all():
         absent = rows.ids[~present]
-        rows.note(
-            f"Left out {counted(len(absent), 'subject')} with no usable visit: {listed(absent, len(absent))}."
-        )
+        count = counted(len(absent), "subject")
+        rows.note(f"Left out {count} with no usable visit: {listed(absent, len(absent))}.")
         rows = replace(
             rows,
             ids=rows.ids[present],
             origins=None if rows.origins is None else rows.origins[present],
             subject=(np.cumsum(present) - 1)[rows.subject],
         )
-    rows, columns = drop_copies(rows, columns)
+    rows, columns = drop_copies(rows, {n: values[rows.position] for n, values in columns.items()})
     note_repeats(rows)
     return rows, columns
 
@@ -172,21 +170,23 @@ def _known_range(feature: Feature) -> Pair:
 
 
 def _assemble(rows: Rows, columns: Columns, schema: Schema) -> Visits:
-    pairs = list(zip(schema.features, columns.values(), strict=True))
-    with np.errstate(over="ignore"):
-        scaled = [feature.to_unit(values) for feature, values in pairs]
-    for name, values in zip(columns, scaled, strict=True):
-        if (far := np.abs(values) > FARTHEST).any():
+    unit, log_slopes = np.empty((len(columns), len(rows.times))), np.zeros(len(rows.times))
+    for feature, (name, values), scaled in zip(schema.features, columns.items(), unit, strict=True):
+        with np.errstate(over="ignore"):
+            scaled[:] = feature.to_unit(values)
+        if np.fmax.reduce(scaled) > FARTHEST or np.fmin.reduce(scaled) < -FARTHEST:
             raise InputError(
-                f"{name} is over a million times its range on {rows.cite(far, name)}, which no "
-                "curve can follow. Correct the cells or the --range, or fit it with --log."
+                f"{name} is over a million times its range on "
+                f"{rows.cite(np.abs(scaled) > FARTHEST, name)}, which no curve can follow. "
+                "Correct the cells or the --range, or fit it with --log."
             )
-    unit = np.array(scaled).T.copy()
-    tied, ordered = order_ties(rows, scaled)  # on the unit scale, so that a change of sign is moot
-    unit[tied] = unit[ordered]
-    log_slopes = sum(feature.log_slope(values) for feature, values in pairs)
+        log_slopes += feature.log_slope(values)
+    tied, ordered = order_ties(
+        rows, list(unit)
+    )  # on the unit scale, where a change of sign is moot
+    unit[:, tied] = unit[:, ordered]
     log_jacobian = np.bincount(rows.subject, log_slopes)
     notes = tuple(rows.table.notes)
     return Visits(
-        schema, rows.ids, rows.subject, rows.times, unit, log_jacobian, notes, rows.origins
+        schema, rows.ids, rows.subject, rows.times, unit.T, log_jacobian, notes, rows.origins
     )

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_FORMULA = r"'*[=+\-@\t\r]"
+ESCAPED = f"^'({_FORMULA})"
 
 
 def listed(items: Iterable[object], total: int | None = None, most: int = 8) -> str:
@@ -18,7 +19,7 @@ def listed(items: Iterable[object], total: int | None = None, most: int = 8) -> 
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def counted(count: int | float, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -32,8 +33,8 @@ def option(flag: str, value: str) -> str:
 
 
 def escape(text: str) -> str:
-    return "'" + text if _FORMULA.match(text) else text
+    return "'" + text if re.match(_FORMULA, text) else text
 
 
 def unescape(text: str) -> str:
-    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
+    return re.sub(ESCAPED, r"\1", text)
