@@ -1,0 +1,43 @@
+"""Real cohorts, read unedited. They are kept beside the checkout, and not in it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+DATA = Path(__file__).parents[3] / "shared" / "data"
+
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="../shared is absent")
+
+
+@pytest.mark.parametrize(
+    ("name", "n_subjects", "shape"),
+    [
+        ("paquid", 500, (2244, 5)),
+        ("pbcseq", 312, (1945, 12)),
+        ("smocc", 2038, (16_538, 57)),
+        ("soybean", 48, (412, 1)),
+        ("cow", 560, (5455, 1)),
+        ("leaspy/alzheimer", 200, (1975, 7)),
+        ("leaspy/parkinson", 200, (1997, 10)),
+        ("leaspy/simulated_data_for_joint", 17, (157, 4)),
+        ("leaspy/simulated_data_for_mixture", 1000, (6000, 6)),
+    ],
+)
+def test_with_no_options(name, n_subjects, shape, read):
+    visits = read(DATA / f"{name}.csv")
+    assert (len(visits.ids), visits.values.shape) == (n_subjects, shape)
+
+
+def test_laboratory_values_by_age(read):
+    options = {"features": "bili,albumin", "log": "bili", "time_unit": "days"}
+    visits = read(DATA / "pbcseq.csv", entry_age="age_entry", **options)
+    assert visits.times[1] == pytest.approx(58.765229 + 192 / 365.25)
+    assert [feature.worst > feature.best for feature in visits.schema.features] == [True, False]
+
+
+def test_milestones_that_were_followed_up_all_rise(read):
+    visits = read(DATA / "smocc.csv")
+    for feature, values in zip(visits.schema.features, visits.values.T, strict=True):
+        if np.bincount(visits.subject, np.isfinite(values)).max() > 1:
+            assert (feature.best, feature.worst) == (0, 1), feature.name
