@@ -1,0 +1,1 @@
+"""The statistical model: its parameters and its one likelihood."""

@@ -1,0 +1,233 @@
+"""The mixture paper's Algorithm 1: Metropolis-Hastings within Gibbs, and a closed-form M-step.
+
+Departures from the printed algorithm: the population's acceptance ratio weights each subject by
+its membership and includes the population's prior; the statistics are averaged with the gain; and
+the latent t0 is drawn given the onsets t0 + tau, which is an exact Gibbs step.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dcm.cohort import Batch, Cohort, Packed, round_up
+from dcm.model.likelihood import Likelihood, Subtype, from_effects, log_prior
+from dcm.model.parameters import LEAST_NOISE, Parameters
+from dcm.saem.loop import Problem, SaemState, Trace
+from dcm.saem.schedules import Schedule
+
+POPULATION_SIGMA = 0.01  # the fixed spread of population latents around their parameters
+POPULATION_BLOCKS = ("level", "log_rate", "shifts", "ends")
+ACCEPTANCE = 0.3
+ADAPTATION = 0.1
+
+
+class Statistics(NamedTuple):
+    """Sufficient statistics, with each subject weighted by its membership."""
+
+    population: Parameters  # the population latents
+    size: Any  # (c,)
+    effect_squares: Any  # (c, 2) of tau and xi
+    n_observed: Any  # (c, d)
+    residual_squares: Any  # (c, d)
+
+
+class Latents(NamedTuple):
+    population: Parameters
+    effects: Any  # (c, n, m) of (t0 + tau, xi, sources): each subject has some in every subtype
+    log_data: Any  # (c, n) at those effects
+    population_widths: Any  # (blocks, c) log widths of the random walks
+    effect_widths: Any  # (blocks, c, n)
+    statistics: Statistics
+
+
+@dataclass(frozen=True)
+class Gibbs:
+    likelihood: Likelihood
+    block: int = 50
+
+    def pack(self, cohort: Cohort) -> Packed:
+        """One batch, since a population proposal is judged on all subjects at once."""
+        return cohort.pack((round_up(cohort.n_subjects, 8), round_up(len(cohort.times), 8)), 1)
+
+    def latents(self, parameters: Parameters, packed: Packed) -> Latents:
+        (c, m), n = parameters.mean.shape, packed.slots.shape[1]
+        by_feature = np.zeros((c, parameters.level.shape[1]))
+        return Latents(
+            parameters,
+            np.broadcast_to(parameters.mean[:, None], (c, n, m)),
+            np.zeros((c, n)),
+            np.full((len(POPULATION_BLOCKS), c), np.log(POPULATION_SIGMA)),
+            np.full((min(m, 3), c, n), -1.0),
+            Statistics(parameters, np.zeros(c), np.zeros((c, 2)), by_feature, by_feature),
+        )
+
+    def step(
+        self, key: Array, state: SaemState, problem: Problem, schedule: Schedule
+    ) -> tuple[SaemState, Trace]:
+        batch = jax.tree.map(lambda x: x[0], problem.batches)
+        theta, latents = state.parameters, state.latents
+        temperature, gain = schedule.temperature(state.k), schedule.gain(state.k)
+        keys = jax.random.split(key, 3)
+
+        subtypes = self.likelihood.subtypes(latents.population)
+        log_data = jax.lax.cond(
+            state.k == 0,
+            lambda: self.log_data(subtypes, latents.effects, batch),
+            lambda: latents.log_data,
+        )
+        prior = _log_priors(subtypes, latents.effects)
+        log_allowed = problem.log_allowed[0] * (state.k < schedule.hold)
+        log_terms = subtypes.log_weight[:, None] + log_data + prior / temperature + log_allowed
+        membership = jax.nn.softmax(log_terms, 0) * batch.present
+
+        latents = latents._replace(log_data=log_data)
+        latents = self.sample_population(keys[0], latents, theta, problem.free, membership, batch)
+        latents = sample_means(keys[1], latents, theta, problem.free, membership / temperature)
+        latents = self.sample_effects(keys[2], latents, batch, temperature)
+
+        means = self.means(self.likelihood.subtypes(latents.population), latents.effects, batch)
+        statistics = jax.tree.map(
+            lambda old, new: old + gain * (new - old),
+            latents.statistics,
+            sufficient_statistics(latents, means, membership, batch),
+        )
+        theta = maximise(statistics)
+        population = latents.population._replace(
+            log_noise=theta.log_noise, log_sigma=theta.log_sigma, log_weight=theta.log_weight
+        )
+        latents = latents._replace(
+            population=population,
+            log_data=self.total(self.likelihood.subtypes(population), means, batch),
+            statistics=statistics,
+        )
+        trace = Trace(jnp.vdot(membership, log_data), jnp.vdot(membership, prior))
+        return state._replace(parameters=theta, latents=latents), trace
+
+    def means(self, subtypes: Subtype, effects: Array, batch: Batch) -> Array:
+        z = from_effects(effects, batch.centre)[:, batch.subject]
+        return jax.vmap(self.likelihood.means, (0, 0, None))(subtypes, z, batch.offset)
+
+    def total(self, subtypes: Subtype, means: Array, batch: Batch) -> Array:
+        return jax.vmap(self.likelihood.log_given_means, (0, 0, None))(subtypes, means, batch)
+
+    def log_data(self, subtypes: Subtype, effects: Array, batch: Batch) -> Array:
+        return self.total(subtypes, self.means(subtypes, effects, batch), batch)
+
+    def sample_population(
+        self,
+        key: Array,
+        latents: Latents,
+        theta: Parameters,
+        free: Parameters,
+        membership: Array,
+        batch: Batch,
+    ) -> Latents:
+        """One random-walk proposal for each block of population latents, in every subtype."""
+        for index, name in enumerate(POPULATION_BLOCKS):
+            current, centre = getattr(latents.population, name), getattr(theta, name)
+            if current is None or current.size == 0:
+                continue
+            rows, within = len(current), tuple(range(1, current.ndim))
+            jumps, log_uniform = _draw(jax.random.fold_in(key, index), current.shape, (rows,))
+            width = jnp.expand_dims(jnp.exp(latents.population_widths[index, :rows]), within)
+            proposed = current + width * jumps * getattr(free, name)
+            subtypes = self.likelihood.subtypes(latents.population._replace(**{name: proposed}))
+            log_data = self.log_data(subtypes, latents.effects, batch)
+
+            fit = (membership * (log_data - latents.log_data)).reshape(rows, -1).sum(1)
+            strain = ((proposed - centre) ** 2 - (current - centre) ** 2).sum(within)
+            accept = log_uniform < fit - strain / (2 * POPULATION_SIGMA**2)
+            kept = jnp.where(jnp.expand_dims(accept, within), proposed, current)
+            latents = latents._replace(
+                population=latents.population._replace(**{name: kept}),
+                log_data=jnp.where(accept[:, None], log_data, latents.log_data),
+                population_widths=_adapt(latents.population_widths, index, accept),
+            )
+        return latents
+
+    def sample_effects(
+        self, key: Array, latents: Latents, batch: Batch, temperature: Array | float
+    ) -> Latents:
+        """One random-walk proposal for each subject's tau, then xi, then sources."""
+        subtypes = self.likelihood.subtypes(latents.population)
+        shape, n_blocks = latents.effects.shape, len(latents.effect_widths)
+        jumps, log_uniforms = _draw(key, shape, latents.effect_widths.shape)
+        blocks = np.minimum(np.arange(shape[-1]), 2)
+
+        def update(index: Array, latents: Latents) -> Latents:
+            width = jnp.exp(latents.effect_widths[index])[..., None]
+            proposed = latents.effects + width * jumps * (blocks == index)
+            log_data = self.log_data(subtypes, proposed, batch)
+            prior = _log_priors(subtypes, proposed) - _log_priors(subtypes, latents.effects)
+            accept = log_uniforms[index] < log_data - latents.log_data + prior / temperature
+            return latents._replace(
+                effects=jnp.where(accept[..., None], proposed, latents.effects),
+                log_data=jnp.where(accept, log_data, latents.log_data),
+                effect_widths=_adapt(latents.effect_widths, index, accept),
+            )
+
+        return jax.lax.fori_loop(0, n_blocks, update, latents)
+
+
+def sample_means(
+    key: Array, latents: Latents, theta: Parameters, free: Parameters, weights: Array
+) -> Latents:
+    """Draw t0, and any other free mean of the effects, from its Gaussian conditional."""
+    log_scale = jnp.pad(theta.log_sigma, ((0, 0), (0, theta.n_sources)))
+    precision = weights.sum(1)[:, None] * jnp.exp(-2 * log_scale) + POPULATION_SIGMA**-2
+    pull = (weights[..., None] * latents.effects).sum(1) * jnp.exp(-2 * log_scale)
+    mean = (pull + theta.mean / POPULATION_SIGMA**2) / precision
+    mean += jax.random.normal(key, mean.shape, jnp.float32) / jnp.sqrt(precision)
+    return latents._replace(population=latents.population._replace(mean=mean * free.mean))
+
+
+def sufficient_statistics(
+    latents: Latents, means: Array, membership: Array, batch: Batch
+) -> Statistics:
+    centred = (latents.effects - latents.population.mean[:, None])[..., :2]
+    weights = membership[:, batch.subject, None] * batch.observed
+    return Statistics(
+        latents.population,
+        membership.sum(1),
+        (membership[..., None] * centred**2).sum(1),
+        weights.sum(1),
+        (weights * (batch.values - means) ** 2).sum(1),
+    )
+
+
+def maximise(statistics: Statistics) -> Parameters:
+    """The closed-form M-step. A subtype that has emptied keeps its variances."""
+    population = statistics.population
+
+    def log_root_mean(squares: Array, count: Array, old: Array) -> Array:
+        shared = tuple(axis for axis, length in enumerate(old.shape) if length == 1)
+        squares, count = (x.sum(shared, keepdims=True) for x in jnp.broadcast_arrays(squares, count))
+        return jnp.where(count > 1, jnp.log(squares / count + LEAST_NOISE**2) / 2, old)
+
+    size = statistics.size
+    return population._replace(
+        log_noise=log_root_mean(
+            statistics.residual_squares, statistics.n_observed, population.log_noise
+        ),
+        log_sigma=log_root_mean(statistics.effect_squares, size[:, None], population.log_sigma),
+        log_weight=jnp.log((size + 1e-3) / size.sum()),
+    )
+
+
+def _log_priors(subtypes: Subtype, effects: Array) -> Array:
+    return jax.vmap(log_prior)(subtypes, effects)
+
+
+def _draw(key: Array, jumps: tuple[int, ...], tests: tuple[int, ...]) -> tuple[Array, Array]:
+    """Symmetric jumps, and log-uniforms to judge them by."""
+    split = int(np.prod(jumps))
+    uniforms = jax.random.uniform(key, (split + int(np.prod(tests)),), jnp.float32)
+    return 2 * uniforms[:split].reshape(jumps) - 1, jnp.log(uniforms[split:]).reshape(tests)
+
+
+def _adapt(log_widths: Array, index: Array | int, accept: Array) -> Array:
+    return log_widths.at[index].add(ADAPTATION * (accept - ACCEPTANCE))

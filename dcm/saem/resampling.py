@@ -1,0 +1,67 @@
+"""The default sampler kernel: iterated importance resampling of (subtype, z) around the modes."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from dcm.cohort import Batch
+from dcm.model.laplace import Proposal, log_deviates, to_deviates
+from dcm.model.likelihood import Likelihood, Subtype, log_prior, to_effects
+from dcm.saem.loop import Trace
+
+N_FRESH = 3
+SCALE = 0.65
+
+
+class Scores(NamedTuple):
+    """Posterior averages over the draws, weighted by membership."""
+
+    by_subtype: Subtype  # gradient of the complete log-likelihood
+    by_z: Array  # (c, n, m) gradient by z, whose expectation is zero
+    stein: Array  # (c, n, m, m) that gradient times (z - mode)ᵀ, plus I: zero too, by parts
+    membership: Array  # (c, n)
+
+
+def resample(
+    key: Array,
+    likelihood: Likelihood,
+    subtypes: Subtype,
+    proposals: Proposal,
+    retained: Array,
+    log_allowed: Array,
+    batch: Batch,
+    temperature: Array | float,
+) -> tuple[Array, Scores, Trace]:
+    """One transition of each subject's retained deviate (n, m).
+
+    The candidates are the retained deviate, fresh ones and all their mirror images. Every subtype
+    places the same deviates, so the transition leaves the joint posterior of the subtype and z
+    invariant. `log_allowed` (c, n) is 0, or very negative to keep a subject out of a subtype.
+    """
+    n, m = retained.shape
+    uniforms = jax.random.uniform(key, (N_FRESH * m + 1, n), jnp.float32, 1e-7).astype(float)
+    fresh = to_deviates(uniforms[1:].reshape(N_FRESH, m, n).mT, SCALE)
+    deviates = jnp.concatenate([retained[None], fresh])
+    deviates = jnp.concatenate([deviates, -deviates])
+
+    def log_joints(subtype: Subtype, draws: Array) -> Array:
+        return jax.vmap(lambda z: likelihood.log_joint(subtype, z, batch, temperature))(draws)
+
+    draws = jax.vmap(Proposal.place, (0, None))(proposals, deviates)
+    log_joint, pull_back = jax.vjp(jax.vmap(log_joints), subtypes, draws)
+    log_weights = log_joint + (proposals.log_volume + log_allowed)[:, None] - log_deviates(deviates, SCALE)
+    weights = jax.nn.softmax(log_weights, (0, 1)) * batch.present
+    by_subtype, by_draw = pull_back(weights)
+
+    chosen = (jnp.cumsum(weights.sum(0), 0)[:-1] < uniforms[0]).sum(0)
+    retained = jnp.take_along_axis(deviates, chosen[None, :, None], 0)[0]
+    membership, away = weights.sum(1), draws - proposals.centre[:, None]
+    stein = (by_draw[..., None] * away[..., None, :]).sum(1)
+    stein += membership[..., None, None] * jnp.eye(m)
+
+    prior = jax.vmap(log_prior)(subtypes, to_effects(draws, batch.centre))
+    data = log_joint - subtypes.log_weight[:, None, None] - prior / temperature + draws[..., 1]
+    trace = Trace(jnp.vdot(weights, data), jnp.vdot(weights, prior))
+    return retained, Scores(by_subtype, by_draw.sum(1), stein, membership), trace
