@@ -4,12 +4,20 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol
 
 from dcm.errors import InputError
 
 Pair = tuple[float, float]
 UNITS_PER_YEAR = {"days": 365.25, "weeks": 365.25 / 7, "months": 12.0, "years": 1.0}
+OUTCOMES = ("gaussian", "student", "growing", "censored", "binary", "ordinal")
+
+
+class Named(Protocol):
+    """An outcome from outside the package, whose feature is read as continuous."""
+
+    @property
+    def name(self) -> str: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +38,14 @@ class Reading:
         Codes that stand for a missing value; NAME=CODE applies to one column.
     log
         Skewed, positive features to model on a log scale.
+    outcome
+        How features are observed, all or by name: gaussian, student, growing (noise that grows
+        with the level), censored, binary or ordinal. Default: chosen from each feature's values.
+    covariates
+        Columns with one value per subject, numeric or categorical, whose effects are estimated.
+    event
+        The columns TIMECOL,STATUSCOL: the time of an event or of censoring, counted as the visits'
+        times are, and a status that is 0 if censored and otherwise names the cause.
     birth_date
         Column of birth dates, when visits are dated.
     entry_age
@@ -56,6 +72,9 @@ class Reading:
     ranges: Pair | Mapping[str | None, Pair] | None = None
     missing: Sequence[str | float] = ()
     log: Sequence[str] = ()
+    outcome: str | Named | Mapping[str | None, str | Named] | None = None
+    covariates: Sequence[str] = ()
+    event: Sequence[str] = ()
     birth_date: str | None = None
     entry_age: str | None = None
     time_unit: str | None = None
@@ -67,14 +86,16 @@ class Reading:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        """Check every option, and store lists as tuples of text and `ranges` as a mapping."""
+        """Check every option, and store lists as tuples and `ranges` and `outcome` as dicts."""
         for option, value in vars(self).copy().items():
             flag = "--" + option.replace("_", "-")
             if option == "ranges":
                 value = _ranges(value)
+            elif option == "outcome":
+                value = _outcomes(value)
             elif option == "missing":
                 value = _codes(value)
-            elif option in ("features", "log", "long", "keep_extremes"):
+            elif option in ("features", "log", "covariates", "event", "long", "keep_extremes"):
                 value = _names(value, flag)
             elif not isinstance(value, str | None):
                 raise InputError(f"{flag} takes text, not {value!r}.")
@@ -86,6 +107,8 @@ class Reading:
             raise InputError(f"--time-unit is one of {units}, not {self.time_unit!r}.")
         if len(self.long) not in (0, 2):
             raise InputError("--long takes two columns, as in --long NAME,VALUE.")
+        if len(self.event) not in (0, 2):
+            raise InputError("--event takes two columns, as in --event TIMECOL,STATUSCOL.")
         if self.birth_date and self.entry_age:
             raise InputError("Give --birth-date for dated visits or --entry-age, but not both.")
 
@@ -110,6 +133,25 @@ def _codes(value: Any) -> tuple[str, ...]:
     if isinstance(value, Mapping) or not all(isinstance(code, str | Real) for code in codes):
         raise InputError(f"--missing takes numbers or text, such as -4 or MMSE=99, not {value!r}.")
     return tuple(str(code).strip() for code in codes)
+
+
+def _outcomes(value: Any) -> dict[str, str | Named] | None:
+    if value is None:
+        return None
+    outcomes = {}
+    for name, outcome in (value if isinstance(value, Mapping) else {"": value}).items():
+        if isinstance(outcome, str):
+            outcome = outcome.strip().lower()
+            known = outcome in OUTCOMES
+        else:
+            known = isinstance(getattr(outcome, "name", None), str)
+        if not (known and isinstance(name, str | None)):
+            raise InputError(
+                f"The outcome of {name or 'the features'} is one of {', '.join(OUTCOMES)}, as in "
+                f"--outcome MMSE=censored, not {outcome!r}."
+            )
+        outcomes[name or ""] = outcome
+    return outcomes
 
 
 def _ranges(value: Any) -> dict[str, Pair] | None:

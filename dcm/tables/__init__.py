@@ -1,14 +1,16 @@
 """Users' tables in, checked arrays out; and our tables back out as CSV."""
 
 from dcm.tables.output import describe, to_csv
-from dcm.tables.schema import Feature, Schema, Times, Visits
+from dcm.tables.schema import Event, Feature, Schema, Term, Times, Visits
 from dcm.tables.sources import Data
 from dcm.tables.visits import read_new_visits, read_times, read_visits
 
 __all__ = [
     "Data",
+    "Event",
     "Feature",
     "Schema",
+    "Term",
     "Times",
     "Visits",
     "describe",

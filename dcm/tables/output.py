@@ -1,9 +1,11 @@
 """Tables that go back to the user."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from dcm.tables.schema import Visits
+from dcm.tables.schema import Feature, Visits
 from dcm.tables.wording import escape
 
 
@@ -23,6 +25,7 @@ def describe(visits: Visits) -> pd.DataFrame:
                 "worst": feature.worst,
                 "range": "declared" if feature.declared else "estimated",
                 "scale": "log" if feature.log else "linear",
+                "outcome": feature.outcome,
                 "lowest": lowest,
                 "highest": highest,
                 "missing": 1 - len(seen) / len(unit),
@@ -36,6 +39,57 @@ def describe(visits: Visits) -> pd.DataFrame:
     for end in ("lowest", "highest"):
         table[end] = table[end].mask((table[end].abs() < noise) & (table.scale == "linear"), 0.0)
     return table
+
+
+def visits_frame(visits: Visits) -> pd.DataFrame:
+    """One row per visit, in the user's names and units."""
+    schema, subject = visits.schema, visits.subject
+    columns: dict[str, Any] = {schema.id: visits.ids[subject], schema.time: visits.times}
+    side = np.zeros(visits.values.shape, np.int8) if visits.side is None else visits.side
+    for feature, unit, sides in zip(schema.features, visits.values.T, side.T, strict=True):
+        columns[feature.name] = _cells(feature, unit, sides * feature.direction)
+    for name in dict.fromkeys(term.column for term in schema.terms):
+        terms = [term for term in schema.terms if term.column == name]
+        scaled = visits.covariates[:, [term.column == name for term in schema.terms]]
+        given = scaled * terms[0].scale + [term.centre for term in terms]
+        if terms[0].level is None:
+            columns[name] = _rounded(given[subject, 0], abs(terms[0].centre) + terms[0].scale)
+        else:
+            levels = np.array([terms[0].reference, *(term.level for term in terms)])
+            chosen = (given > 0.5) @ np.arange(1, len(levels))
+            columns[name] = pd.Categorical(levels[chosen[subject]])
+    if schema.event and visits.events is not None:
+        time, cause = visits.events[subject].T
+        columns[schema.event.time] = time
+        columns[schema.event.status] = np.array(["0", *schema.event.causes])[cause.astype(int)]
+    return pd.DataFrame(columns)
+
+
+def _cells(feature: Feature, unit: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """`side` is in the user's units. At a bound it goes without saying."""
+    values = feature.from_unit(unit)
+    if feature.levels:
+        return values
+    size = max(abs(feature.best), abs(feature.worst))
+    values = _rounded(values, np.nan_to_num(values, nan=1.0) if feature.log else size)
+    for end in (feature.best, feature.worst) if feature.declared else ():
+        values[unit == feature.to_unit(end)] = end
+    for bound, outward in ((feature.floor, -1), (feature.ceiling, 1)):
+        if bound is not None:
+            at = (side == outward) & (np.abs(unit - feature.to_unit(bound)) < 1e-12)
+            values[at], side = bound, side * ~at
+    if not side.any():
+        return values
+    cells = values.astype(object)
+    for row in np.flatnonzero(side):
+        cells[row] = f"{'>' if side[row] > 0 else '<'}{float(values[row])!r}"
+    return cells
+
+
+def _rounded(values: np.ndarray, size: float | np.ndarray) -> np.ndarray:
+    """Without the error of a trip to the unit scale and back, for numbers of about this size."""
+    scale = 10.0 ** (13 - np.ceil(np.log10(size)))
+    return np.round(values * scale) / scale + 0.0  # which turns -0 into 0
 
 
 def to_csv(frame: pd.DataFrame) -> str:

@@ -1,8 +1,8 @@
 """What reading gives: the columns and scales that a model remembers, and checked visits."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -24,26 +24,70 @@ class Feature:
     low: float | None = None
     median: float | None = None
     high: float | None = None
+    outcome: str = "gaussian"
+    asked: bool = False  # the user named the outcome
+    floor: float | None = None  # the lowest and highest values, where the score is censored
+    ceiling: float | None = None
+    levels: tuple[float, ...] = ()  # of a binary or ordinal feature, from best to worst
+
+    @property
+    def direction(self) -> int:
+        """1 if higher is worse, and otherwise -1."""
+        return 1 if self.worst > self.best else -1
 
     def transform(self, values: ArrayLike) -> np.ndarray:
         """The values on the scale that is modelled, before the range is applied."""
         return np.log(values) if self.log else np.asarray(values, float)
 
     def to_unit(self, values: ArrayLike) -> np.ndarray:
+        """Best is 0 and worst is 1. Levels are evenly spaced, whatever their values."""
+        if self.levels:
+            rising = slice(None, None, self.direction)
+            return np.interp(self.transform(values), self.levels[rising], self._steps()[rising])
         best, worst = self.transform([self.best, self.worst])
         return (self.transform(values) - best) / (worst - best)
 
     def from_unit(self, values: ArrayLike) -> np.ndarray:
+        if self.levels:
+            return np.interp(np.asarray(values, float), self._steps(), self.levels)
         best, worst = self.transform([self.best, self.worst])
         scaled = best + (worst - best) * np.asarray(values, float)
         return np.exp(scaled) if self.log else scaled
 
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """The log of the absolute derivative of `to_unit`, and 0 where a value is missing."""
+        if self.levels:  # a probability has no unit
+            return np.zeros(np.shape(values))
         width = np.ptp(self.transform([self.best, self.worst]))
         if self.log:
             return -np.nan_to_num(np.log(width * values))
         return ~np.isnan(values) * -np.log(width)
+
+    def _steps(self) -> np.ndarray:
+        return np.arange(len(self.levels)) / (len(self.levels) - 1)
+
+
+@dataclass(frozen=True)
+class Term:
+    """One column of `Visits.covariates`: (x - centre) / scale.
+
+    x is the covariate itself if it is numeric, and otherwise 1 at `level` and 0 elsewhere.
+    """
+
+    column: str
+    level: str | None
+    reference: str | None
+    centre: float
+    scale: float
+
+
+@dataclass(frozen=True)
+class Event:
+    """The columns of an event, and the statuses that stand for causes 1, 2 and so on."""
+
+    time: str
+    status: str
+    causes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -61,6 +105,8 @@ class Schema:
     time_unit: str | None = None
     first_time: float | None = None  # rounded ends of the fitted times
     last_time: float | None = None
+    terms: tuple[Term, ...] = ()
+    event: Event | None = None
 
     @property
     def names(self) -> list[str]:
@@ -93,6 +139,14 @@ class Visits:
     log_jacobian: np.ndarray  # (n,) takes a unit-scale log-likelihood to the data's units
     notes: tuple[str, ...] = ()
     origins: np.ndarray | None = None  # (n,) birth date or age at entry, where ages came from one
+    # (v, d) on the unit scale, the true value is at or above (1), at or below (-1), or exact (0)
+    side: np.ndarray | None = None
+    covariates: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # (n, x), by term
+    events: np.ndarray | None = None  # (n, 2) time on the model's clock, and cause (0 is censored)
+
+    def __post_init__(self) -> None:
+        if not self.covariates.size:
+            object.__setattr__(self, "covariates", np.empty((len(self.ids), 0)))
 
     def locate(self, ids: Iterable[Any]) -> np.ndarray:
         """The position of each id in `self.ids`, or -1. The number 7 matches the text "7"."""
@@ -105,6 +159,52 @@ class Visits:
         first = last + 1 - counts
         values = np.c_[self.values[first], self.values[last]].round(9)  # units round differently
         return np.lexsort([*values.T, counts, self.times[last], self.times[first]])
+
+    def take(self, subjects: np.ndarray) -> Self:
+        """Some of the subjects: by a mask, or by their positions and in that order."""
+        subjects = np.arange(len(self.ids))[subjects]
+        counts = np.bincount(self.subject)
+        starts, counts = (np.cumsum(counts) - counts)[subjects], counts[subjects]
+        rows = np.repeat(starts + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
+        return self._part(subjects, counts, rows)
+
+    def keep(self, mask: np.ndarray) -> Self:
+        """Some of the visits, less the subjects that are left with none. Events are unchanged."""
+        subjects, counts = np.unique(self.subject[mask], return_counts=True)
+        return self._part(subjects, counts, np.flatnonzero(mask))
+
+    def frame(self) -> pd.DataFrame:
+        """A table that reads back as these visits, with every time on the model's clock."""
+        from dcm.tables.output import visits_frame  # which imports this module
+
+        return visits_frame(self)
+
+    def _part(self, subjects: np.ndarray, counts: np.ndarray, rows: np.ndarray) -> Self:
+        subject, values = np.repeat(np.arange(len(subjects)), counts), self.values[rows]
+        side = None if self.side is None else self.side[rows]
+        return replace(
+            self,
+            ids=self.ids[subjects],
+            subject=subject,
+            times=self.times[rows],
+            values=values,
+            log_jacobian=log_jacobian(self.schema, subject, values, side),
+            origins=None if self.origins is None else self.origins[subjects],
+            side=side,
+            covariates=self.covariates[subjects],
+            events=None if self.events is None else self.events[subjects],
+        )
+
+
+def log_jacobian(
+    schema: Schema, subject: np.ndarray, unit: np.ndarray, side: np.ndarray | None
+) -> np.ndarray:
+    """Summed by subject. A censored cell has a probability and not a density, so it adds nothing."""
+    total = np.zeros(len(subject))
+    for k, feature in enumerate(schema.features):
+        slopes = feature.log_slope(feature.from_unit(unit[:, k]) if feature.log else unit[:, k])
+        total += slopes if side is None else slopes * (side[:, k] == 0)
+    return np.bincount(subject, total)
 
 
 @dataclass(frozen=True, eq=False)
