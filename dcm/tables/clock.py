@@ -42,6 +42,13 @@ class Clock:
             read = [_without_codes(table, column, reading) for column in columns]
         return read[0], read[1] if read[1:] else np.full(len(table.frame), np.nan)
 
+    def read_event(self, table: Table, column: str, reading: Reading) -> np.ndarray:
+        """Each row's time of an event, which is counted as the visits' times are."""
+        if not self.birth_date:
+            return _without_codes(table, column, reading)
+        others = [name for name in table.names if name in (self.column, self.birth_date)]
+        return read_dates(table, [column, *others], reading)[0]
+
     def age(self, times: np.ndarray, origins: np.ndarray) -> np.ndarray:
         if self.birth_date:
             return (times - origins) / UNITS_PER_YEAR["days"]

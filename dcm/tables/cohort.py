@@ -54,10 +54,11 @@ def note_coverage(rows: Rows, features: Sequence[Feature], tallies: dict[str, Ta
 def _note_bounds(rows: Rows, feature: Feature, tally: Tally) -> None:
     levels, shares = tally.levels, tally.counts / tally.counts.sum()
     for end, bound in ((-1, "ceiling"), (0, "floor")):
-        if len(levels) > 7 and tally.counts[end] >= 5 and shares[end] >= 0.05:
-            share, level = f"{shares[end]:.0%}", number(levels[end])
+        piled = len(levels) > 7 and tally.counts[end] >= 5 and shares[end] >= 0.05
+        if levels[end] == getattr(feature, bound) or (piled and not feature.levels):
+            share, level = f"{shares[end]:.{int(shares[end] < 0.01)}%}", number(levels[end])
             rows.note(f"{share} of {feature.name} values are at the {bound} ({level}).")
-    if feature.declared:
+    if feature.declared and not feature.levels:
         unit = feature.to_unit(levels)
         beyond = shares[np.abs(unit - 0.5) > 0.65].sum()
         if beyond > 0.05 or np.ptp(unit) < 0.05:

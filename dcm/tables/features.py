@@ -23,8 +23,8 @@ _COUNTER = (
 _BOOKKEEPING = "|".join([*ID.usual, *TIME.usual, _COUNTER, "index"])
 
 
-def read_values(rows: Rows, column: str, reading: Reading) -> np.ndarray:
-    values = read_numbers(rows.table, column, reading)
+def read_values(rows: Rows, column: str, reading: Reading, censored: bool = True) -> np.ndarray:
+    values = read_numbers(rows.table, column, reading, censored)
     if len(rows.position) < len(values):  # a row of totals must not make a column vary
         values = np.where(np.bincount(rows.position, minlength=len(values)), values, np.nan)
     for code in numeric_codes(reading, column):
@@ -40,6 +40,9 @@ def choose_features(rows: Rows, reading: Reading) -> Columns:
     check_size(features=len(reading.features))
     columns = {}
     for name in require_all(reading.features, rows.table.names, "--features"):
+        if name in (*rows.covariates, *rows.event):
+            flag = "--covariates" if name in rows.covariates else "--event"
+            raise InputError(f"{name} is in both --features and {flag}. Remove it from one.")
         if name not in rows.other_columns:
             raise InputError(f"{name} holds the ids or the times. Remove it from --features.")
         columns[name] = read_values(rows, name, reading)

@@ -25,7 +25,7 @@ LARGEST = 1e100  # squares and sums of anything smaller stay finite
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-_CENSORED = re.compile(r"[<>≤≥]=? ?[+-]?[\d.,]+")
+_CENSORED = re.compile(r"([<>≤≥])=?\s*([+-]?[\d.,].*)")
 
 
 def tidy(cell: object) -> str:
@@ -50,7 +50,7 @@ def missing_codes(reading: Reading, column: str) -> set[str]:
 
 
 def numeric_codes(reading: Reading, column: str) -> list[float]:
-    codes = (_plain(code) for code in missing_codes(reading, column))
+    codes = (plain_number(code) for code in missing_codes(reading, column))
     return [float(code) for code in codes if code]
 
 
@@ -62,20 +62,23 @@ def is_mostly_numeric(cells: pd.Series, reading: Reading) -> bool:
     cells = cells.dropna()
     texts = [tidy(cell) for cell in cells.iloc[:: 1 + len(cells) // 500].tolist()]
     numeric = [
-        bool(_plain(text.rstrip(" %")) or _CENSORED.fullmatch(text))
+        bool(plain_number(text.rstrip(" %")) or _CENSORED.fullmatch(text))
         for text in texts
         if text not in blanks
     ]
     return 2 * sum(numeric) >= len(numeric)
 
 
-def read_numbers(table: Table, column: str, reading: Reading) -> np.ndarray:
-    """Finite numbers, and NaN for blanks. Numeric missing codes are left to the caller."""
+def read_numbers(table: Table, column: str, reading: Reading, censored: bool = False) -> np.ndarray:
+    """Finite numbers, and NaN for blanks. Numeric missing codes are left to the caller.
+
+    With `censored`, a cell such as <0.1 gives its limit, and `read_sides` gives its sign.
+    """
     cells = table.frame[column]
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(float, na_value=np.nan)
     else:
-        values = _parse(table, column, reading)
+        values = _parse(table, column, reading, censored)
     if np.fmax.reduce(values) > LARGEST or np.fmin.reduce(values) < -LARGEST:
         huge = np.flatnonzero(np.abs(values) > LARGEST)
         raise InputError(
@@ -85,7 +88,19 @@ def read_numbers(table: Table, column: str, reading: Reading) -> np.ndarray:
     return values
 
 
-def _plain(text: str) -> str | None:
+def read_sides(table: Table, column: str) -> np.ndarray | None:
+    """1 for a cell such as >200, -1 for <0.1 and otherwise 0; or None if all are 0."""
+    if column not in table.names or table.frame[column].dtype.kind in "biuf":
+        return None
+    codes, distinct = table.factorize(column)
+    sides = np.zeros(len(distinct) + 1, np.int8)
+    for k, cell in enumerate(distinct.tolist()):
+        if isinstance(cell, str) and (limit := _CENSORED.fullmatch(tidy(cell))):
+            sides[k] = 1 if limit[1] in ">≥" else -1
+    return sides[codes] if sides.any() else None
+
+
+def plain_number(text: str) -> str | None:
     """The number with no grouping and a decimal point. Reads 1,234 as having decimals."""
     if _PLAIN.fullmatch(text):
         return text.replace(",", ".")
@@ -94,7 +109,7 @@ def _plain(text: str) -> str | None:
     return {"true": "1", "false": "0"}.get(text)
 
 
-def _parse(table: Table, column: str, reading: Reading) -> np.ndarray:
+def _parse(table: Table, column: str, reading: Reading, censored: bool) -> np.ndarray:
     """Parses each distinct cell once."""
     codes, distinct = table.factorize(column)
     blanks = MISSING_WORDS | missing_codes(reading, column)
@@ -104,7 +119,8 @@ def _parse(table: Table, column: str, reading: Reading) -> np.ndarray:
         if isinstance(cell, float | Decimal | Real):
             values[k] = float(min(max(cell, -1e308), 1e308)) if isinstance(cell, int) else cell
         elif (text := tidy(cell)) not in blanks:
-            texts[k] = text
+            limit = _CENSORED.fullmatch(text) if censored else None
+            texts[k] = limit[2] if limit else text
     if all(text.endswith("%") for text in texts.values()) and np.isnan(values).all():
         texts = {k: text[:-1].rstrip() for k, text in texts.items()}
     mark = reading.decimal or decimal_mark(texts.values()) or table.decimal
@@ -122,14 +138,10 @@ def _parse(table: Table, column: str, reading: Reading) -> np.ndarray:
                     "decimal mark, with --decimal . or --decimal ,",
                 )
             text = text.replace(doubt[1], "")
-        if plain := _plain(text):
+        if plain := plain_number(text):
             values[k] = float(plain)
         elif _CENSORED.fullmatch(text):
-            raise refuse(
-                k,
-                "and censored values are not supported. Put a number in its place, or drop it "
-                f"with {option('--missing', text)}.",
-            )
+            raise refuse(k, "but only a feature can be censored. Put a number in its place.")
         else:
             raise refuse(
                 k,

@@ -74,10 +74,9 @@ def _cells(feature: Feature, unit: np.ndarray, side: np.ndarray) -> np.ndarray:
     values = _rounded(values, np.nan_to_num(values, nan=1.0) if feature.log else size)
     for end in (feature.best, feature.worst) if feature.declared else ():
         values[unit == feature.to_unit(end)] = end
-    for bound, outward in ((feature.floor, -1), (feature.ceiling, 1)):
-        if bound is not None:
-            at = (side == outward) & (np.abs(unit - feature.to_unit(bound)) < 1e-12)
-            values[at], side = bound, side * ~at
+    for bound, outward, _ in feature.bounds:
+        at = (side == outward) & (np.abs(unit - feature.to_unit(bound)) < 1e-12)
+        values[at], side = bound, side * ~at
     if not side.any():
         return values
     cells = values.astype(object)

@@ -16,12 +16,13 @@ def order_ties(rows: Rows, columns: list[np.ndarray]) -> tuple[np.ndarray, np.nd
     return tied, tied[np.lexsort([key[tied] for key in keys])]
 
 
-def drop_copies(rows: Rows, columns: Columns) -> tuple[Rows, Columns]:
-    """Rows are in order of subject and time."""
-    tied, ordered = order_ties(rows, list(columns.values()))
+def drop_copies(rows: Rows, columns: Columns, sides: Columns) -> tuple[Rows, Columns]:
+    """Rows are in order of subject and time. By their `sides`, <1 is no copy of 1."""
+    keys = [*columns.values(), *sides.values()]
+    tied, ordered = order_ties(rows, keys)
     if not tied.size:
         return rows, columns
-    values = np.column_stack([column[ordered] for column in columns.values()])
+    values = np.column_stack([column[ordered] for column in keys])
     same = (values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1]))
     copies = rows.is_repeat[tied] & np.r_[False, same.all(axis=1)]
     if copies.any():

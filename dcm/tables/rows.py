@@ -11,7 +11,7 @@ from dcm.errors import InputError
 from dcm.reading import Reading
 from dcm.tables.clock import Clock, find_clock
 from dcm.tables.ids import read_ids
-from dcm.tables.names import DATE_NAME, ID, TIME, Role, fold
+from dcm.tables.names import DATE_NAME, ID, TIME, Role, fold, match, require_all
 from dcm.tables.schema import Schema, Visits
 from dcm.tables.sources import Data, load
 from dcm.tables.table import Table
@@ -30,6 +30,8 @@ class Rows:
     position: np.ndarray  # of each selected row in the table
     subject: np.ndarray
     times: np.ndarray
+    covariates: tuple[str, ...] = ()  # the columns that describe subjects, and not visits
+    event: tuple[str, ...] = ()
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
         return replace(
@@ -41,7 +43,13 @@ class Rows:
 
     @property
     def other_columns(self) -> list[str]:
-        taken = (self.id_column, self.clock.column, self.clock.origin)
+        taken = (
+            self.id_column,
+            self.clock.column,
+            self.clock.origin,
+            *self.covariates,
+            *self.event,
+        )
         return [name for name in self.table.names if name not in taken]
 
     @cached_property
@@ -84,7 +92,13 @@ def read_rows(
     table = load(data, reading, [id_role, time_role])
     id_column = id_role.find(table.names)
     entry = reading.entry_age or (schema.entry_age if schema else None)
-    taken = (fold(id_column), fold(entry or id_column))
+    covariates, event = _subject_columns(table, reading, schema)
+    taken = [fold(id_column), fold(entry or id_column)]
+    # A covariate or an event's column may be called age or time, too.
+    if time_role.candidates(
+        [n for n in table.names if fold(n) not in taken and n not in covariates + event]
+    ):
+        taken += map(fold, covariates + event)
     time_column = time_role.find([name for name in table.names if fold(name) not in taken])
     if schema and not reading.time and fold(time_column) not in map(fold, time_role.remembered):
         table.notes.append(f"Took {time_column} for the model's {schema.time}.")
@@ -98,6 +112,7 @@ def read_rows(
             f"The table has no rows with both {id_column} and {time_column} filled in."
         )
     rows = Rows(table, id_column, clock, ids, None, position, subject[position], times[position])
+    rows = replace(rows, covariates=covariates, event=event)
     _note_orphans(table, np.flatnonzero((subject < 0) & np.isnan(times)), id_column, time_column)
     if not clock.origin:
         return rows
@@ -119,6 +134,35 @@ def read_rows(
         )
     rows.note(f"Time is the age in years, worked out from {time_column} and {clock.origin}.")
     return rows
+
+
+def _subject_columns(
+    table: Table, reading: Reading, schema: Schema | None
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The table's names for the covariates and for the event's time and status."""
+    covariates = require_all(reading.covariates, table.names, "--covariates")
+    event = require_all(reading.event, table.names, "--event")
+    if schema:
+        found = (match(term.column, table.names) for term in schema.terms)
+        covariates = list(dict.fromkeys(filter(None, found)))
+    if schema and schema.event and not event:
+        wanted = (schema.event.time, schema.event.status)
+        event = [name for name in (match(name, table.names) for name in wanted) if name]
+    return tuple(covariates), tuple(event)
+
+
+def check_roles(rows: Rows, schema: Schema | None = None) -> None:
+    """A column plays one part, though the age at entry may be a covariate as well."""
+    for flag, names in (("--covariates", rows.covariates), ("--event", rows.event)):
+        for name in [n for n in names if n in (rows.id_column, rows.clock.column, rows.clock.name)]:
+            raise InputError(f"{name} names the visits' ids or times. Remove it from {flag}.")
+    for name in sorted(set(rows.covariates) & set(rows.event)):
+        raise InputError(f"{name} is in both --covariates and --event. Remove it from one.")
+    if schema and schema.event and len(rows.event) == 1:
+        raise InputError(
+            f"The model's event needs both {schema.event.time} and {schema.event.status}, but the "
+            f"table has only {rows.event[0]}. Add the other column, or remove this one."
+        )
 
 
 def _roles(reading: Reading, schema: Schema | None) -> tuple[Role, Role]:

@@ -35,6 +35,12 @@ class Feature:
         """1 if higher is worse, and otherwise -1."""
         return 1 if self.worst > self.best else -1
 
+    @property
+    def bounds(self) -> list[tuple[float, int, str]]:
+        """Each censored bound, with its outward sign in the user's units and its name."""
+        ends = ((self.floor, -1, "floor"), (self.ceiling, 1, "ceiling"))
+        return [(bound, outward, word) for bound, outward, word in ends if bound is not None]
+
     def transform(self, values: ArrayLike) -> np.ndarray:
         """The values on the scale that is modelled, before the range is applied."""
         return np.log(values) if self.log else np.asarray(values, float)
@@ -199,7 +205,7 @@ class Visits:
 def log_jacobian(
     schema: Schema, subject: np.ndarray, unit: np.ndarray, side: np.ndarray | None
 ) -> np.ndarray:
-    """Summed by subject. A censored cell has a probability and not a density, so it adds nothing."""
+    """By subject. A censored cell has a probability and not a density, so it adds nothing."""
     total = np.zeros(len(subject))
     for k, feature in enumerate(schema.features):
         slopes = feature.log_slope(feature.from_unit(unit[:, k]) if feature.log else unit[:, k])

@@ -28,14 +28,14 @@ def check_codes(
         )
         raise InputError(
             f"{listed(codes)} {'look' if codes[1:] else 'looks'} like a code for a missing value, "
-            f"in {'; '.join(islice(places, 8))}. If so, pass {flags}. " + _if_real(",".join(found))
+            f"in {'; '.join(islice(places, 8))}. If so, pass {flags}. " + if_real(",".join(found))
         )
 
 
 def check_positive(rows: Rows, name: str, values: np.ndarray) -> None:
     if (faulty := values <= 0).any():
         raise InputError(
-            f"{_cells(rows, name, values, faulty)}, but its log scale needs values above 0. "
+            f"{cited_cells(rows, name, values, faulty)}, but its log scale needs values above 0. "
             "Correct them, declare them with --missing, or fit without --log for this feature."
         )
 
@@ -52,11 +52,13 @@ def check_wild(rows: Rows, name: str, values: np.ndarray, tally: Tally, log: boo
         return
     if (wild := _outside(scaled, fences(tally, 3, 10))).any():
         raise InputError(
-            f"{_cells(rows, name, values, wild)}, far from its other values "
-            f"({_span(values[~wild])}). Correct it, or declare it with --missing. {_if_real(name)}"
+            f"{cited_cells(rows, name, values, wild)}, far from its other values "
+            f"({_span(values[~wild])}). Correct it, or declare it with --missing. {if_real(name)}"
         )
     far = _outside(scaled, doubtful)
-    rows.note(f"{_cells(rows, name, values, far)}, apart from the rest ({_span(values[~far])}).")
+    rows.note(
+        f"{cited_cells(rows, name, values, far)}, apart from the rest ({_span(values[~far])})."
+    )
 
 
 def check_range(
@@ -69,9 +71,9 @@ def check_range(
         ends = fences_around(tally, known, slack)
     if _outside(tally.levels, ends).any():
         raise InputError(
-            f"{_cells(rows, name, values, _outside(values, ends))}, outside {whose} range "
+            f"{cited_cells(rows, name, values, _outside(values, ends))}, outside {whose} range "
             f"({_span(np.array(known))}). Check the scale, correct the cells or declare them with "
-            f"--missing. {_if_real(name)}"
+            f"--missing. {if_real(name)}"
         )
 
 
@@ -86,7 +88,7 @@ def check_on_scale(
     if abs(feature.median or 0) >= 5 and fractions >= 3 and np.abs(tally.levels).max() <= 1.2:
         raise InputError(
             f"{name} runs from {_span(tally.levels)}, but was typically {feature.median:g} in the "
-            f"model's data. Give it on the model's scale. {_if_real(name)}"
+            f"model's data. Give it on the model's scale. {if_real(name)}"
         )
 
 
@@ -104,11 +106,11 @@ def check_times(rows: Rows) -> None:
         slips = wild & ~throughout & ((wild.sum() <= max(2, 0.02 * len(wild))) | (rows.times <= 0))
         if (faulty := slips | _outside(rows.times, fences(tally, 5))).any():
             raise InputError(
-                f"{_cells(rows, name, rows.times, faulty)}, far from the other visits "
+                f"{cited_cells(rows, name, rows.times, faulty)}, far from the other visits "
                 f"({_span(rows.times[~wild])}). Correct it, leave it blank or declare it with "
-                f"--missing. {_if_real(rows.clock.column)}"
+                f"--missing. {if_real(rows.clock.column)}"
             )
-        rows.note(f"{_cells(rows, name, rows.times, wild)}, far from the other visits.")
+        rows.note(f"{cited_cells(rows, name, rows.times, wild)}, far from the other visits.")
     waits = np.diff(rows.times) * rows.is_return[1:]
     if np.count_nonzero(waits) >= 50:
         long = np.flatnonzero(waits > 6 * np.quantile(waits[waits > 0], 0.98))
@@ -131,9 +133,9 @@ def times_off_clock(rows: Rows, schema: Schema) -> np.ndarray:
 
 def refuse_times(rows: Rows, schema: Schema, faulty: np.ndarray) -> InputError:
     return InputError(
-        f"{_cells(rows, rows.clock.name, rows.times, faulty)}, but the model's {schema.time} runs "
-        f"from about {schema.first_time:g} to {schema.last_time:g}. Use the same unit and origin. "
-        f"{_if_real(rows.clock.column)}"
+        f"{cited_cells(rows, rows.clock.name, rows.times, faulty)}, but the model's {schema.time} "
+        f"runs from about {schema.first_time:g} to {schema.last_time:g}. Use the same unit and "
+        f"origin. {if_real(rows.clock.column)}"
     )
 
 
@@ -145,7 +147,7 @@ def _span(values: np.ndarray) -> str:
     return f"{np.nanmin(values):g} to {np.nanmax(values):g}"
 
 
-def _cells(rows: Rows, name: str, values: np.ndarray, chosen: np.ndarray) -> str:
+def cited_cells(rows: Rows, name: str, values: np.ndarray, chosen: np.ndarray) -> str:
     in_file_order = values[chosen][np.argsort(rows.position[chosen])]
     distinct = list(dict.fromkeys(in_file_order.tolist()))
     return (
@@ -153,5 +155,5 @@ def _cells(rows: Rows, name: str, values: np.ndarray, chosen: np.ndarray) -> str
     )
 
 
-def _if_real(names: str) -> str:
+def if_real(names: str) -> str:
     return f"If the values are real, pass {option('--keep-extremes', names)}."

@@ -9,16 +9,22 @@ import pandas as pd
 from dcm.errors import InputError
 from dcm.reading import Pair, Reading
 from dcm.tables import screening
+from dcm.tables.bounds import censor, check_bounds, to_levels
 from dcm.tables.cohort import check_cohort, note_coverage
+from dcm.tables.covariates import read_covariates, read_new_covariates
+from dcm.tables.events import read_events
 from dcm.tables.extremes import Tally
 from dcm.tables.features import Columns, choose_features, model_features
+from dcm.tables.kinds import settle_outcomes
 from dcm.tables.long import find_long, widen
 from dcm.tables.names import fold, require_all
+from dcm.tables.numbers import read_sides
 from dcm.tables.repeats import check_not_long, drop_copies, note_repeats, order_ties
-from dcm.tables.rows import Rows, read_rows, timed
+from dcm.tables.rows import Rows, check_roles, read_rows, timed
 from dcm.tables.scales import declared_ranges, find_scales, rounded_ends
-from dcm.tables.schema import Feature, Schema, Times, Visits
+from dcm.tables.schema import Feature, Schema, Times, Visits, log_jacobian
 from dcm.tables.sources import Data
+from dcm.tables.subjects import rows_of
 from dcm.tables.wording import counted, listed
 
 FARTHEST = 1e6  # times a feature's range: no kept extreme can be fitted beyond it
@@ -26,22 +32,24 @@ FARTHEST = 1e6  # times a feature's range: no kept extreme can be fitted beyond 
 
 def read_visits(data: Data, reading: Reading) -> Visits:
     """Read and check a cohort, and settle its features and their scales."""
-    rows, long = _by_visit(read_rows(data, reading), reading)
+    source = read_rows(data, reading)
+    check_roles(source)
+    rows, long = _by_visit(source, reading)
     check_cohort(rows)
     columns = choose_features(rows, reading)
     if not (long or reading.features):
         check_not_long(rows, columns)
-    rows, columns = _measured(rows, columns)
+    rows, columns, sides = _measured(rows, columns)
     check_cohort(rows)
 
     clock = rows.clock
     logged = require_all(reading.log, columns, "--log", "feature")
     ranges = declared_ranges(reading, columns, logged)
     known = {name: (min(ends), max(ends)) for name, ends in ranges.items()}
-    real = _real_extremes(rows, reading)
+    real = _real_extremes(source, rows, reading)
     if clock.column not in real:
         screening.check_times(rows)
-    tallies = _screen(rows, columns, known, logged, real)
+    tallies = _screen(rows, columns, sides, known, logged, real)
     for name in [name for name in columns if name not in real]:
         if name in known:
             screening.check_range(
@@ -51,7 +59,11 @@ def read_visits(data: Data, reading: Reading) -> Visits:
             screening.check_wild(rows, name, columns[name], tallies[name], name in logged)
 
     features = find_scales(rows, columns, tallies, ranges, logged)
+    features = settle_outcomes(rows, features, tallies, sides, reading)
     note_coverage(rows, features, tallies)
+    source = rows_of(source, rows.ids) if source.covariates or source.event else source
+    terms, covariates = read_covariates(source, reading)
+    event, events = read_events(source, rows, reading)
     first_time, last_time = rounded_ends(rows.times.min(), rows.times.max())
     schema = Schema(
         id=rows.id_column,
@@ -65,26 +77,37 @@ def read_visits(data: Data, reading: Reading) -> Visits:
         time_unit=clock.unit,
         first_time=first_time,
         last_time=last_time,
+        terms=terms,
+        event=event,
     )
-    return _assemble(rows, columns, schema)
+    return replace(_assemble(rows, columns, sides, schema), covariates=covariates, events=events)
 
 
 def read_new_visits(data: Data, schema: Schema, reading: Reading) -> Visits:
     """Read any number of visits by the model's names, and check that they are on its scales."""
     reading = _for_model(reading, schema)
-    rows, long = _by_visit(read_rows(data, reading, schema), reading, schema.long)
-    rows, columns = _measured(rows, model_features(rows, schema, reading, bool(long)))
+    source = read_rows(data, reading, schema)
+    check_roles(source, schema)
+    rows, long = _by_visit(source, reading, schema.long)
+    rows, columns, sides = _measured(rows, model_features(rows, schema, reading, bool(long)))
 
     features = dict(zip(columns, schema.features, strict=True))
     known = {name: _known_range(feature) for name, feature in features.items()}
-    real = _real_extremes(rows, reading)
+    real = _real_extremes(source, rows, reading)
     if rows.clock.column not in real and (off := screening.times_off_clock(rows, schema)).any():
         raise screening.refuse_times(rows, schema, off)
-    tallies = _screen(rows, columns, known, [n for n, f in features.items() if f.log], real)
+    logged = [name for name, feature in features.items() if feature.log]
+    tallies = _screen(rows, columns, sides, known, logged, real)
     for name, feature in features.items():
-        if name not in real and tallies[name].levels.size:
+        if feature.levels:
+            columns[name] = to_levels(rows, name, columns[name], sides.get(name), feature)
+        elif name not in real and tallies[name].levels.size:
             screening.check_on_scale(rows, name, columns[name], tallies[name], known[name], feature)
-    return _assemble(rows, columns, schema)
+            check_bounds(rows, name, columns[name], feature)
+    source = rows_of(source, rows.ids) if schema.terms or schema.event else source
+    covariates = read_new_covariates(source, schema.terms, reading)
+    events = read_events(source, rows, reading, schema)[1]
+    return replace(_assemble(rows, columns, sides, schema), covariates=covariates, events=events)
 
 
 def read_times(at: Data, schema: Schema, reading: Reading, visits: Visits | None = None) -> Times:
@@ -107,8 +130,13 @@ def read_times(at: Data, schema: Schema, reading: Reading, visits: Visits | None
 
 
 def _for_model(reading: Reading, schema: Schema) -> Reading:
-    if reading.features or reading.ranges or reading.log:
-        raise InputError("The model sets the features. Leave out --features, --range and --log.")
+    if reading.features or reading.ranges or reading.log or reading.outcome or reading.covariates:
+        raise InputError(
+            "The model sets the features and covariates. Leave out --features, --range, --log, "
+            "--outcome and --covariates."
+        )
+    if reading.event and not schema.event:
+        raise InputError("The model was fitted with no event. Leave out --event.")
     return replace(reading, missing=(*schema.missing, *reading.missing))
 
 
@@ -121,8 +149,8 @@ def _by_visit(
     return widen(rows, *long) if long else rows.in_order(), long
 
 
-def _measured(rows: Rows, columns: Columns) -> tuple[Rows, Columns]:
-    """The rows and their values, less duplicates, empty rows and subjects with no other rows."""
+def _measured(rows: Rows, columns: Columns) -> tuple[Rows, Columns, Columns]:
+    """The rows, their values and the sides of censored cells, less duplicates and empty rows."""
     filled = ~np.all([np.isnan(values) for values in columns.values()], axis=0)
     if not filled.any():
         raise InputError(f"No row has a value of {listed(columns)}. At least one is needed.")
@@ -141,22 +169,38 @@ def _measured(rows: Rows, columns: Columns) -> tuple[Rows, Columns]:
             origins=None if rows.origins is None else rows.origins[present],
             subject=(np.cumsum(present) - 1)[rows.subject],
         )
-    rows, columns = drop_copies(rows, {n: values[rows.position] for n, values in columns.items()})
+    sides = {
+        name: side * ~np.isnan(values)
+        for name, values in columns.items()
+        if (side := read_sides(rows.table, name)) is not None
+    }
+    rows, columns = drop_copies(rows, _chosen(rows, columns), _chosen(rows, sides))
     note_repeats(rows)
-    return rows, columns
+    return rows, columns, {name: side for name, side in _chosen(rows, sides).items() if side.any()}
 
 
-def _real_extremes(rows: Rows, reading: Reading) -> list[str]:
-    names = list(dict.fromkeys([*rows.table.names, rows.clock.column]))
+def _chosen(rows: Rows, columns: Columns) -> Columns:
+    return {name: values[rows.position] for name, values in columns.items()}
+
+
+def _real_extremes(source: Rows, rows: Rows, reading: Reading) -> list[str]:
+    names = list(dict.fromkeys([*rows.table.names, *source.table.names]))
     return require_all(reading.keep_extremes, names, "--keep-extremes")
 
 
 def _screen(
-    rows: Rows, columns: Columns, known: dict[str, Pair], logged: Collection[str], real: list[str]
+    rows: Rows,
+    columns: Columns,
+    sides: Columns,
+    known: dict[str, Pair],
+    logged: Collection[str],
+    real: list[str],
 ) -> dict[str, Tally]:
     """The checks that all visits get. Codes go first, as they have the plainest remedy."""
     tallies = {name: Tally.of(values) for name, values in columns.items()}
-    screening.check_codes(rows, columns, {n: t for n, t in tallies.items() if n not in real}, known)
+    # >999 is a limit and not a code.
+    exact = tallies | {name: Tally.of(columns[name][side == 0]) for name, side in sides.items()}
+    screening.check_codes(rows, columns, {n: t for n, t in exact.items() if n not in real}, known)
     for name in logged:
         screening.check_positive(rows, name, columns[name])
     return tallies
@@ -169,24 +213,26 @@ def _known_range(feature: Feature) -> Pair:
     return min(ends), max(ends)
 
 
-def _assemble(rows: Rows, columns: Columns, schema: Schema) -> Visits:
-    unit, log_slopes = np.empty((len(columns), len(rows.times))), np.zeros(len(rows.times))
-    for feature, (name, values), scaled in zip(schema.features, columns.items(), unit, strict=True):
+def _assemble(rows: Rows, columns: Columns, sides: Columns, schema: Schema) -> Visits:
+    unit = np.empty((len(columns), len(rows.times)))
+    side = np.zeros(unit.shape, np.int8)
+    for k, (feature, name) in enumerate(zip(schema.features, columns, strict=True)):
         with np.errstate(over="ignore"):
-            scaled[:] = feature.to_unit(values)
+            values, own = censor(rows, name, columns[name], sides.get(name), feature)
+            scaled = unit[k] = feature.to_unit(values)
+        if own is not None:
+            side[k] = own * feature.direction
         if np.fmax.reduce(scaled) > FARTHEST or np.fmin.reduce(scaled) < -FARTHEST:
             raise InputError(
                 f"{name} is over a million times its range on "
                 f"{rows.cite(np.abs(scaled) > FARTHEST, name)}, which no curve can follow. "
                 "Correct the cells or the --range, or fit it with --log."
             )
-        log_slopes += feature.log_slope(values)
-    tied, ordered = order_ties(
-        rows, list(unit)
-    )  # on the unit scale, where a change of sign is moot
-    unit[:, tied] = unit[:, ordered]
-    log_jacobian = np.bincount(rows.subject, log_slopes)
+    tied, ordered = order_ties(rows, [*unit, *side])  # on the unit scale, where signs are moot
+    unit[:, tied], side[:, tied] = unit[:, ordered], side[:, ordered]
+    censored = side.T if sides or any(feature.bounds for feature in schema.features) else None
+    jacobian = log_jacobian(schema, rows.subject, unit.T, censored)
     notes = tuple(rows.table.notes)
     return Visits(
-        schema, rows.ids, rows.subject, rows.times, unit.T, log_jacobian, notes, rows.origins
+        schema, rows.ids, rows.subject, rows.times, unit.T, jacobian, notes, rows.origins, censored
     )

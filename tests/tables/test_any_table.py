@@ -18,6 +18,13 @@ OPTIONS = [
     *({}, {}, {"ranges": (0, 1)}, {"ranges": (0, 1e-300)}, {"log": "gait"}, {"missing": [0, "x"]}),
     *({"features": "gait"}, {"long": "gait,memory"}, {"entry_age": "gait", "time_unit": "days"}),
     *({"birth_date": "gait"}, {"decimal": ","}, {"keep_extremes": "age,gait,memory,speech"}),
+    *({"outcome": name} for name in ("censored", "ordinal", "binary")),
+    *({"outcome": "censored", "ranges": (0.1, 0.9)}, {"event": "end,died"}, {"event": "end,arm"}),
+    *(
+        {"covariates": "arm,end"},
+        {"covariates": "died"},
+        {"covariates": "arm", "event": "end,died"},
+    ),
 ]
 
 
@@ -44,14 +51,18 @@ def spoil(frame, rng):
 @pytest.mark.parametrize("seed", range(10))
 def test_sound_or_refused(seed, draw, save):
     rng, cohort = np.random.default_rng(seed), draw(seed, 8)
-    schema = read_visits(cohort, Reading()).schema
+    last = cohort.groupby("id").age.transform("max")
+    cohort = cohort.assign(arm=cohort.index // 5 % 3, end=last + 1, died=cohort.index // 5 % 2)
+    cohort["arm"] = cohort.arm.map(dict(enumerate("abc")))
+    extras = {"covariates": "arm", "event": "end,died"} if seed % 2 else {}
+    schema = read_visits(cohort, Reading(**extras)).schema
     readers = [
         read_visits,
         lambda data, reading: read_new_visits(data, schema, reading),
         lambda data, reading: read_times(data, schema, reading),
     ]
     n_read = 0
-    for _ in range(30):
+    for _ in range(40):
         frame, options = spoil(cohort, rng)
         for data in (frame, save(frame)):
             for reader in readers:
@@ -72,4 +83,8 @@ def assert_sound(visits):
     assert np.isfinite(visits.log_jacobian).all()
     assert list(np.unique(visits.subject)) == list(visits.locate(visits.ids))
     assert list(np.lexsort([visits.times, visits.subject])) == list(range(len(visits.times)))
+    assert np.isfinite(visits.covariates).all()
+    assert visits.covariates.shape == (len(visits.ids), len(visits.schema.terms))
+    assert visits.events is None or np.isfinite(visits.events).all()
+    assert len(visits.frame()) == len(visits.times)
     assert len(describe(visits)) == visits.values.shape[1]

@@ -150,7 +150,7 @@ def test_lines_are_counted_as_an_editor_counts_them(cohort, save, refusal):
         ("S1,70,0.1,0.2", "4 cells on line 4, but 5"),
         ("S1,70,0,1,0.2,0.3", "6 cells on line 4, but 5"),
         ('S1,70,0.1,0.2,"0.3', "quote on line 4"),
-        ("S1,70,0.1,<0.2,0.3", "memory is '<0.2' on line 4, and censored"),
+        ("S1,<70,0.1,0.2,0.3", "age is '<70' on line 4, but only a feature can be censored"),
         ("S1,70,0.1,inf,0.3", "memory is inf on line 4"),
     ],
 )

@@ -41,3 +41,18 @@ def test_milestones_that_were_followed_up_all_rise(read):
     for feature, values in zip(visits.schema.features, visits.values.T, strict=True):
         if np.bincount(visits.subject, np.isfinite(values)).max() > 1:
             assert (feature.best, feature.worst) == (0, 1), feature.name
+
+
+def test_scores_with_ceilings_and_a_diagnosis(read):
+    visits = read(DATA / "paquid.csv", covariates="CEP,male", event="agedem,dem")
+    features = {feature.name: feature for feature in visits.schema.features}
+    assert [features[name].ceiling for name in ("MMSE", "BVRT", "IST")] == [30, None, 40]
+    assert features["HIER"].levels == (0, 1, 2, 3)
+    assert np.bincount(visits.events[:, 1].astype(int)).tolist() == [372, 128]
+
+
+def test_competing_events_by_age(read):
+    options = {"entry_age": "age_entry", "time_unit": "days", "covariates": "sex,age_entry"}
+    visits = read(DATA / "pbcseq.csv", event="futime,status", **options)
+    assert visits.events[0].tolist() == pytest.approx([58.765229 + 400 / 365.25, 2])
+    assert np.bincount(visits.events[:, 1].astype(int)).tolist() == [143, 29, 140]
