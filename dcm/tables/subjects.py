@@ -10,7 +10,7 @@ from dcm.reading import Reading
 from dcm.tables.ids import as_text
 from dcm.tables.numbers import MISSING_WORDS, missing_codes, plain_number, tidy
 from dcm.tables.rows import Rows
-from dcm.tables.wording import number
+from dcm.tables.wording import listed, number
 
 
 def rows_of(source: Rows, ids: pd.Index) -> Rows:
@@ -29,9 +29,11 @@ def per_subject(rows: Rows, column: str, by_row: np.ndarray, flag: str) -> np.nd
     own[rows.subject[written]] = values[written]
     if (changed := written & (own[rows.subject] != values)).any():
         first = written & (rows.subject == rows.subject[changed][0])
+        cells = as_text(rows.table.frame[column].iloc[rows.position[first]]).unique()
         raise InputError(
-            f"{column} changes within a subject, on {rows.cite(first)}, but {flag} takes one value "
-            "for each. Give every row of a subject the same value, or write it on only one."
+            f"{column} changes within a subject, on {rows.cite(first)}: it is "
+            f"{listed((repr(cell[:60]) for cell in cells), most=3)}. {flag} takes one value for "
+            "each, so give every row of a subject the same, or write it on only one."
         )
     if (missing := np.isnan(own)[rows.subject]).any():
         raise InputError(
@@ -42,9 +44,9 @@ def per_subject(rows: Rows, column: str, by_row: np.ndarray, flag: str) -> np.nd
 
 
 def level_key(level: str) -> str:
-    """Levels are the same whatever their letter case, and 1, 1.0 and true are one level."""
+    """Levels are the same whatever their case or final full stop, and so are 1, 1.0 and true."""
     plain = plain_number(tidy(level))
-    return tidy(level) if plain is None else repr(float(plain) + 0.0)
+    return tidy(level).rstrip(".") if plain is None else repr(float(plain) + 0.0)
 
 
 def read_levels(
@@ -57,7 +59,7 @@ def read_levels(
     codes, cells = rows.table.factorize(column)
     texts = [_spelt(text) for text in as_text(cells)]
     keys = [level_key(text) for text in texts]
-    absent = MISSING_WORDS | {level_key(code) for code in missing_codes(reading, column)}
+    absent = set(map(level_key, MISSING_WORDS | missing_codes(reading, column)))
     # Of several spellings the first in order stands, so that the order of rows does not matter.
     spelling = dict(sorted(zip(keys, texts, strict=True), reverse=True))
     order = sorted(set(keys) - absent, key=_numbers_first)

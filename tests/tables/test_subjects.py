@@ -87,7 +87,7 @@ def test_levels_match_between_a_frame_and_a_file(levels, study, read, save):
 @pytest.mark.parametrize(
     ("column", "rows", "value", "message"),
     [
-        ("school", [6], 12, "school changes within a subject, on rows 5, 6"),
+        ("school", [6], 12, "on rows 5, 6, 7, 8 and 9 (subject S2): it is '9' and '12'"),
         ("site", slice(5, 9), "NA", "site is missing on rows 5, 6, 7, 8 and 9 (subject S2)"),
         ("site", slice(None), "Lyon", "site is constant"),
         ("school", slice(None), 3, "school is constant"),
@@ -122,7 +122,7 @@ def test_faulty_options(options, message, study, refusal):
     assert message in refusal(study, **options)
 
 
-@pytest.mark.parametrize("words", [("Alive", "dead"), (False, True), ("no", "yes"), (None, "x")])
+@pytest.mark.parametrize("words", [("Alive.", "dead"), (False, True), ("no", "yes"), (None, "x")])
 def test_statuses(words, study, read, save):
     died = (study.status > 0).astype(int)
     frame = study.assign(status=np.array(words, object)[died])
