@@ -1,12 +1,13 @@
 """Visits as arrays, and their packing into batches of one fixed shape.
 
 Axes throughout the core: c subtypes, n subjects, v visits, d features, q sources, m = 2 + q
-individual effects. Values are on the unit scale (0 best, 1 worst) and times are standardised.
+individual effects, x covariates and a constant, e causes of an event. Values are on the unit
+scale (0 best, 1 worst) and times are standardised.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,20 +17,35 @@ VISITS_PER_BATCH = 1024  # keeps the working set in the processor's cache
 SUBJECTS_PER_BATCH = 1024
 
 
+class Events(NamedTuple):
+    """Times are offsets from the subject's centre."""
+
+    entry: Any  # (n,) when the subject was known to be free of events
+    exit: Any  # (n,) the event, or the end of follow-up
+    cause: Any  # (n,) 0 if censored
+
+
+class Subjects(NamedTuple):
+    centre: Any  # (n,) mean visit time
+    design: Any  # (n, x) a one, then the covariates
+    events: Events | None = None
+
+
 class Batch(NamedTuple):
     """Some subjects' visits, in flat arrays. Padding is neither present nor observed."""
 
-    subject: Array  # (v,) sorted index into the batch's subjects
-    offset: Array  # (v,) time since the subject's centre
-    values: Array  # (v, d), 0 where missing
-    observed: Array  # (v, d) bool
-    centre: Array  # (n,) mean visit time
-    present: Array  # (n,) bool
+    subject: Any  # (v,) sorted index into the batch's subjects
+    offset: Any  # (v,) time since the subject's centre
+    values: Any  # (v, d), 0 where missing
+    observed: Any  # (v, d) bool
+    side: Any  # (v, d) as in `Cells`, or None
+    subjects: Subjects
+    present: Any  # (n,) bool
 
     def total(self, per_visit: Array) -> Array:
         """Sum (v, ...) over each subject's visits, giving (n, ...)."""
         return jax.ops.segment_sum(
-            per_visit, self.subject, len(self.centre), indices_are_sorted=True
+            per_visit, self.subject, len(self.present), indices_are_sorted=True
         )
 
 
@@ -41,16 +57,19 @@ class Packed(NamedTuple):
     slots: np.ndarray  # (batches, n) position of each slot's subject among those packed, or -1
 
     def batch(self, index: int) -> Batch:
-        return Batch._make(field[index] for field in self.batches)
+        return jax.tree.map(lambda x: x[index], self.batches)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cohort:
-    """All visits, sorted by subject. Every subject has at least one."""
+    """All visits, sorted by subject and time. Every subject has at least one."""
 
     subject: np.ndarray  # (v,)
     times: np.ndarray  # (v,)
     values: np.ndarray  # (v, d), NaN where missing
+    side: np.ndarray | None = None
+    covariates: np.ndarray | None = None  # (n, x - 1)
+    events: np.ndarray | None = None  # (n, 2) time and cause
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -60,10 +79,6 @@ class Cohort:
     def starts(self) -> np.ndarray:
         return np.cumsum(self.counts) - self.counts
 
-    @cached_property
-    def centres(self) -> np.ndarray:
-        return self.total(self.times) / self.counts
-
     @property
     def n_subjects(self) -> int:
         return len(self.counts)
@@ -72,11 +87,30 @@ class Cohort:
         return np.add.reduceat(per_visit, self.starts)
 
     @cached_property
+    def subjects(self) -> Subjects:
+        centre, design = self.total(self.times) / self.counts, np.ones((self.n_subjects, 1))
+        if self.covariates is not None:
+            design = np.c_[design, self.covariates]
+        if self.events is None:
+            return Subjects(centre, design)
+        (end, cause), first = self.events.T, self.times[self.starts]
+        # Whoever had the event before the first visit was not selected for being free of it.
+        entry = np.where(end >= first, first, first - 1e3)
+        return Subjects(centre, design, Events(entry - centre, end - centre, cause.astype(int)))
+
+    @cached_property
     def fingerprints(self) -> np.ndarray:
-        """A number per subject that depends on its visits alone, not on ids, rows or units."""
+        """A number per subject that depends on its data alone, not on ids, rows or units."""
         mix = np.sqrt(np.arange(self.values.shape[1]) + np.pi)
         summary = self.total(np.nan_to_num(self.values) @ mix + np.e * self.times)
+        for more in (self.covariates, self.events):
+            summary += 0 if more is None else np.sqrt(2) * np.abs(more).sum(1)
         return np.floor(summary * 1e5 + np.euler_gamma).astype(np.int64)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """Neither sort key depends on ids or units, so neither do the random draws."""
+        return np.lexsort((self.fingerprints, self.times[self.starts].round(9)))
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -89,18 +123,24 @@ class Cohort:
         counts = self.counts[subjects]
         owner = np.repeat(np.arange(len(subjects)), counts)
         rows = (self.starts[subjects] - np.cumsum(counts) + counts)[owner] + np.arange(len(owner))
-        return Cohort(owner, self.times[rows], self.values[rows])
+        return Cohort(
+            owner,
+            *jax.tree.map(lambda x: x[rows], (self.times, self.values, self.side)),
+            *jax.tree.map(lambda x: x[subjects], (self.covariates, self.events)),
+        )
 
-    def pack(self, shape: tuple[int, int] | None = None, least_capacity: int = 8) -> Packed:
+    def cuts(self, shape: tuple[int, int], subjects: np.ndarray | slice = slice(None)) -> list[int]:
+        """Where each batch of these subjects would begin, and where the last would end."""
+        ends, cuts = np.r_[0, np.cumsum(self.counts[subjects])], [0]
+        while (first := cuts[-1]) < len(ends) - 1:
+            fitting = np.searchsorted(ends, ends[first] + shape[1], side="right") - 1
+            cuts.append(min(first + shape[0], int(fitting)))
+        return cuts
+
+    def pack(self, shape: tuple[int, int] | None = None, least_capacity: int = 16) -> Packed:
         """Spare batches cost no time, and let cohorts of about one size share a program."""
         n_slots, n_rows = shape or self.shape
-        # Neither sort key depends on ids or units, so neither do the random draws.
-        order = np.lexsort((self.fingerprints, self.times[self.starts].round(9)))
-        ordered = self.take(order)
-        ends, cuts = np.cumsum(ordered.counts), [0]
-        while (first := cuts[-1]) < self.n_subjects:
-            fitting = np.searchsorted(ends, ordered.starts[first] + n_rows, side="right")
-            cuts.append(min(first + n_slots, int(fitting)))
+        cuts = self.cuts((n_slots, n_rows))
         n_batches = len(cuts) - 1
         capacity = max(least_capacity, round_up(n_batches))
 
@@ -108,24 +148,26 @@ class Cohort:
         leader = np.array(cuts)[home]
         slot = np.arange(self.n_subjects) - leader
         slots = np.full((capacity, n_slots), -1)
-        slots[home, slot] = order
-        who = ordered.subject
-        row = np.arange(len(who)) - ordered.starts[leader][who]
+        slots[home, slot] = np.arange(self.n_subjects)
+        who = self.subject
+        row = (home * n_rows - self.starts[leader])[who] + np.arange(len(who))
 
         def place(per_visit: np.ndarray, padding: float = 0) -> np.ndarray:
-            placed = np.full((capacity, n_rows, *per_visit.shape[1:]), padding, per_visit.dtype)
-            placed[home[who], row] = per_visit
-            return placed
+            placed = np.full((capacity * n_rows, *per_visit.shape[1:]), padding, per_visit.dtype)
+            placed[row] = per_visit
+            return placed.reshape(capacity, n_rows, *per_visit.shape[1:])
 
-        fields = (
+        observed = ~np.isnan(self.values)
+        batches = Batch(
             place(slot[who].astype(np.int32), n_slots - 1),
-            place(ordered.times - ordered.centres[who]),
-            place(np.nan_to_num(ordered.values)),
-            place(~np.isnan(ordered.values)),
-            np.where(slots >= 0, self.centres[slots], 0),
+            place(self.times - self.subjects.centre[who]),
+            place(np.where(observed, self.values, 0)),
+            place(observed),
+            jax.tree.map(place, self.side),
+            jax.tree.map(lambda x: x[slots], self.subjects),
             slots >= 0,
         )
-        return Packed(Batch._make(fields), n_batches, slots)
+        return Packed(batches, n_batches, slots)
 
 
 def round_up(size: float, rungs: int = 2) -> int:

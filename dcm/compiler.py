@@ -1,7 +1,9 @@
 """How dcm's programs are compiled and run, without touching the caller's JAX settings."""
 
 import functools
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -31,3 +33,9 @@ def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return run
 
     return decorate
+
+
+@functools.cache
+def threads() -> ThreadPoolExecutor:
+    """For independent calls of programs, each too small to fill the cores by itself."""
+    return ThreadPoolExecutor(min(8, max(2, os.cpu_count() or 1)), "dcm")

@@ -1,29 +1,214 @@
-"""How a curve is observed."""
+"""How a curve is observed. Every method acts elementwise on arrays whose last axis is features."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr
+from jax.scipy.special import erfc, ndtri
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
+class Cells(NamedTuple):
+    """What was measured."""
+
+    value: Array  # on the unit scale
+    side: Array | None  # +1 or -1 where the true value is only known to lie above or below
+
+
+class Course(NamedTuple):
+    """Where a subject's curves are at some visits, and each feature's own parameters."""
+
+    score: Array  # in the geometry's chart: unbounded
+    progress: Array  # from 0 to 1
+    form: Array  # (r, d) asymptotes or thresholds
+    noise: Array  # (s, d) log of the noise, then its growth
+
+
 @dataclass(frozen=True)
-class Gaussian:
-    """Additive noise. Every method acts elementwise."""
+class Outcome(ABC):
+    name: ClassVar[str]
 
-    def log_prob(self, value: Array, mean: Array, log_noise: Array) -> Array:
-        return -0.5 * ((value - mean) * jnp.exp(-log_noise)) ** 2 - log_noise - LOG_ROOT_TWO_PI
+    @property
+    def n_form(self) -> int:
+        """How many rows of `Course.form` it reads."""
+        return 0
 
-    def cdf(self, value: Array, mean: Array, log_noise: Array) -> Array:
-        return ndtr((value - mean) * jnp.exp(-log_noise))
+    @property
+    def n_noise(self) -> int:
+        return 0
 
-    def information(self, mean: Array, log_noise: Array) -> Array:
-        """Fisher information about the mean."""
-        return jnp.exp(-2 * log_noise)
+    @abstractmethod
+    def log_prob(self, cells: Cells, course: Course) -> Array: ...
 
-    def sample(self, deviate: Array, mean: Array, log_noise: Array) -> Array:
-        """The observation that a standard normal deviate stands for."""
-        return mean + jnp.exp(log_noise) * deviate
+    @abstractmethod
+    def locate(self, course: Course) -> Array:
+        """Coordinates of the distribution, such as its mean. Several stack on a leading axis."""
+
+    @abstractmethod
+    def information(self, cells: Cells, course: Course) -> Array:
+        """The Fisher information about each coordinate of `locate`."""
+
+    @abstractmethod
+    def quantile(self, share: Array, course: Course) -> Array:
+        """On the unit scale. Uniform shares give a sample."""
+
+    def typical(self, course: Course) -> Array:
+        """The noise-free curve."""
+        return self.quantile(jnp.array(0.5), course)
+
+    def log_spread(self, course: Course) -> Array:
+        """The log of the noise's scale."""
+        return jnp.zeros_like(course.score)
+
+
+@dataclass(frozen=True)
+class Gaussian(Outcome):
+    """Additive noise around a curve that runs from 0 to 1, or between estimated asymptotes."""
+
+    name = "gaussian"
+    free_ends: bool = False
+    growing: bool = False  # the noise changes linearly from one asymptote to the other
+    censored: bool = False
+
+    @property
+    def n_form(self) -> int:
+        return 2 * self.free_ends
+
+    @property
+    def n_noise(self) -> int:
+        return 1 + self.growing
+
+    def locate(self, course: Course) -> Array:
+        if not self.free_ends:
+            return course.progress
+        low, high = course.form[0], 1 + course.form[1]
+        return low + (high - low) * course.progress
+
+    def typical(self, course: Course) -> Array:
+        return self.locate(course)
+
+    def log_spread(self, course: Course) -> Array:
+        if not self.growing:
+            return course.noise[0]
+        late, growth = jnp.clip(course.progress, 0, 1), jnp.exp(course.noise[1])
+        return course.noise[0] + jnp.log((1 - late) / growth + late * growth)
+
+    def residual(self, cells: Cells, course: Course) -> Array:
+        return (cells.value - self.locate(course)) * jnp.exp(-self.log_spread(course))
+
+    def log_prob(self, cells: Cells, course: Course) -> Array:
+        residual = self.residual(cells, course)
+        exact = self.log_density(residual) - self.log_spread(course)
+        if not self.censored or cells.side is None:
+            return exact
+        return jnp.where(cells.side == 0, exact, self.log_tail(cells.side * residual))
+
+    def information(self, cells: Cells, course: Course) -> Array:
+        residual = self.residual(cells, course)
+        weight = self.weight(residual)
+        if self.censored and cells.side is not None:
+            # Close to the curvature of the tail's log: nothing is learnt far inside the tail.
+            inside = jax.nn.sigmoid(1.3 * cells.side * residual + 0.55)
+            weight *= jnp.where(cells.side == 0, 1, inside)
+        return weight * jnp.exp(-2 * self.log_spread(course))
+
+    def quantile(self, share: Array, course: Course) -> Array:
+        return self.locate(course) + jnp.exp(self.log_spread(course)) * self.deviate(share)
+
+    def log_density(self, residual: Array) -> Array:
+        return -0.5 * residual**2 - LOG_ROOT_TWO_PI
+
+    def log_tail(self, residual: Array) -> Array:
+        return _log_normal_tail(residual)
+
+    def weight(self, residual: Array) -> Array | float:
+        return 1.0
+
+    def deviate(self, share: Array) -> Array:
+        return ndtri(share)
+
+
+def _log_normal_tail(x: Array) -> Array:
+    """log P(X > x), with one logarithm where `log_ndtr` takes three."""
+    near, far = jnp.minimum(x, 12), jnp.maximum(x, 12)
+    mills = (1 - (1 - 3 / far**2) / far**2) / (far * math.sqrt(2 * math.pi))
+    factor = jnp.where(x < 12, erfc(near / math.sqrt(2)) / 2, mills)
+    return jnp.log(factor) - jnp.where(x < 12, 0, far**2 / 2)
+
+
+@dataclass(frozen=True)
+class Student(Gaussian):
+    """Student's t with four degrees of freedom, whose tail and quantiles have closed forms."""
+
+    name = "student"
+
+    def log_density(self, residual: Array) -> Array:
+        return math.log(3 / 8) - 2.5 * jnp.log(1 + residual**2 / 4)
+
+    def log_tail(self, residual: Array) -> Array:
+        root = jnp.sqrt(4 + residual**2)
+        beyond = jnp.where(residual > 0, 4 / (root + jnp.abs(residual)), root - residual) / root
+        return jnp.log(beyond**2 * (3 - beyond) / 4)
+
+    def weight(self, residual: Array) -> Array:
+        return 4 / (4 + residual**2)
+
+    def deviate(self, share: Array) -> Array:
+        root = jnp.sqrt(4 * share * (1 - share))
+        square = jnp.maximum(jnp.cos(jnp.arccos(root) / 3) / root - 1, 0)
+        return 2 * jnp.sign(share - 0.5) * jnp.sqrt(square)
+
+
+@dataclass(frozen=True)
+class Ordinal(Outcome):
+    """Cumulative logits of the score, with thresholds centred on 0. Binary has two levels."""
+
+    name = "ordinal"
+    n_levels: int = 2
+
+    @property
+    def n_form(self) -> int:
+        return self.n_levels - 2
+
+    def thresholds(self, course: Course) -> Array:
+        """(levels - 1, d), from the logs of their gaps."""
+        edges = jnp.cumsum(jnp.pad(jnp.exp(course.form[: self.n_form]), ((1, 0), (0, 0))), 0)
+        return edges - edges[-1] / 2
+
+    def _log_level(self, level: Array, course: Course) -> Array:
+        if self.n_levels == 2:
+            return jax.nn.log_sigmoid((2 * level - 1) * course.score)
+        edges = jnp.pad(self.thresholds(course), ((1, 1), (0, 0)), constant_values=((-1e3, 1e3),))
+        feature = np.arange(edges.shape[1])
+        low, high = edges[level, feature], edges[level + 1, feature]
+        between = jax.nn.log_sigmoid(course.score - low) + jax.nn.log_sigmoid(high - course.score)
+        return between + jnp.log(-jnp.expm1(-jnp.diff(edges, axis=0)))[level, feature]
+
+    def log_prob(self, cells: Cells, course: Course) -> Array:
+        return self._log_level(jnp.round(cells.value * (self.n_levels - 1)).astype(int), course)
+
+    def log_levels(self, course: Course) -> Array:
+        """(levels, v, d)"""
+        return self._log_level(jnp.arange(self.n_levels)[:, None, None], course)
+
+    def locate(self, course: Course) -> Array:
+        return course.score if self.n_levels == 2 else self.log_levels(course)
+
+    def information(self, cells: Cells, course: Course) -> Array:
+        if self.n_levels == 2:
+            return 0.25 - 0.25 * jnp.tanh(course.score / 2) ** 2
+        return jnp.exp(self.log_levels(course))
+
+    def quantile(self, share: Array, course: Course) -> Array:
+        latent = course.score + jnp.log(share / (1 - share))
+        return (latent > self.thresholds(course)[:, None]).mean(0, dtype=latent.dtype)
+
+    def typical(self, course: Course) -> Array:
+        """The mean level."""
+        return jax.nn.sigmoid(course.score - self.thresholds(course)[:, None]).mean(0)

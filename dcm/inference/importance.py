@@ -10,9 +10,9 @@ from jax import Array
 
 from dcm.cohort import Batch
 from dcm.compiler import program
+from dcm.model.effects import to_effects
 from dcm.model.laplace import N_GRID, find_modes, log_deviates, to_deviates
-from dcm.model.likelihood import Likelihood, from_effects, standard_effects, to_effects
-from dcm.model.parameters import Parameters
+from dcm.model.likelihood import Likelihood, Subtype
 
 N_ROUNDS = 2
 N_LOCAL, N_WIDE = 73, 23  # primes: draws around the mode, and from the prior to bound the weights
@@ -20,10 +20,10 @@ WIDE_SCALE = 0.6
 
 
 class Sample(NamedTuple):
-    """Weighted draws. Each round gives an independent, unbiased estimate of p(y, subtype)."""
+    """Weighted draws. Each round gives an independent, unbiased estimate of the integral."""
 
     log_rounds: Any  # (n, rounds)
-    blur: Any  # (n,) the stage's uncertainty in the chart; past 0.1 the curves' bend is felt
+    blur: Any  # (n,) the stage's uncertainty
     mean: Any  # (n, m) of the effects (t0 + tau, xi, sources)
     variance: Any  # (n, m)
     effects: Any  # (n, draws, m)
@@ -40,11 +40,10 @@ def lattice(n_points: int, m: int) -> np.ndarray:
 
 
 @program("likelihood")
-def sample(likelihood: Likelihood, parameters: Parameters, batch: Batch, shifts: Array) -> Sample:
+def sample(likelihood: Likelihood, subtype: Subtype, batch: Batch, shifts: Array) -> Sample:
     """Sample under one subtype, with lattices moved by the uniform `shifts` (n, rounds, m)."""
-    subtype = jax.tree.map(lambda x: x[0], likelihood.subtypes(parameters))
-    n, _, m = shifts.shape
-    start = from_effects(jnp.broadcast_to(subtype.mean, (n, m)), batch.centre)
+    (n, _, m), prior, subjects = shifts.shape, subtype.prior, batch.subjects
+    start = prior.place(jnp.zeros(m), subjects)
     proposal = find_modes(likelihood, subtype, start, batch, 1.0, N_GRID, 10)
 
     # A proposal wider than the posterior makes the weights smooth, which lattices reward.
@@ -55,17 +54,19 @@ def sample(likelihood: Likelihood, parameters: Parameters, batch: Batch, shifts:
     def draw(shift: Array, point: Array, wide: Array) -> tuple[Array, Array]:
         uniforms = jnp.clip(point + shift - jnp.floor(point + shift), 1e-12, 1 - 1e-12)
         deviates = to_deviates(uniforms, 1.0)
-        effects = subtype.mean + WIDE_SCALE * jnp.exp(subtype.log_scale) * deviates
-        z = jnp.where(wide, from_effects(effects, batch.centre), proposal.place(scale * deviates))
+        z = jnp.where(
+            wide, prior.place(WIDE_SCALE * deviates, subjects), proposal.place(scale * deviates)
+        )
+        effects = to_effects(z, subjects)
         log_local = log_deviates(proposal.locate(z), scale) - proposal.log_volume + np.log(N_LOCAL)
-        log_wide = log_deviates(standard_effects(subtype, z, batch.centre), WIDE_SCALE)
-        log_wide += np.log(N_WIDE) - subtype.log_sigma.sum() - z[:, 1]
+        log_wide = log_deviates(prior.standardise(effects, subjects), WIDE_SCALE)
+        log_wide += np.log(N_WIDE) - prior.log_sigma.sum() - z[:, 1]
         # Veach's power heuristic: each source counts where it is the denser by far.
         log_squares = jnp.logaddexp(2 * log_local, 2 * log_wide)
         log_proposal = log_squares - jnp.where(wide, log_wide, log_local)
         log_weight = likelihood.log_joint(subtype, z, batch) - log_proposal
         log_weight = jnp.where(jnp.isnan(log_weight), -jnp.inf, log_weight)
-        return to_effects(z, batch.centre), log_weight
+        return effects, log_weight
 
     inputs = (
         jnp.repeat(shifts.swapaxes(0, 1), len(points), 0),
@@ -77,5 +78,5 @@ def sample(likelihood: Likelihood, parameters: Parameters, batch: Batch, shifts:
     weights = jnp.exp(log_weights - jax.nn.logsumexp(log_rounds, 0))
     mean = (weights[..., None] * effects).sum(0)
     variance = (weights[..., None] * (effects - mean) ** 2).sum(0)
-    blur = jnp.linalg.norm(proposal.root[..., 0], axis=-1) * jnp.exp(parameters.log_rate).mean()
+    blur = jnp.linalg.norm(proposal.root[..., 0], axis=-1)
     return Sample(log_rounds.T, blur, mean, variance, effects.swapaxes(0, 1), weights.T)

@@ -4,16 +4,20 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from dcm.cohort import Cohort
+from dcm.cohort import Cohort, Subjects
+from dcm.compiler import program, threads
 from dcm.inference.importance import N_ROUNDS, Sample, sample
-from dcm.model.likelihood import Likelihood
+from dcm.model.likelihood import Likelihood, Subtype, log_normaliser
 from dcm.model.parameters import Parameters
+from dcm.progress import report
 
-BLUR_PER_REPLICATE = 0.14
+BLUR_PER_REPLICATE = 0.14  # in the chart; past it, the bend of the curves is felt
 LARGE_VARIANCE = 0.1**2  # of a subject's log-likelihood
 MOST_REPLICATES = 16
+ENTRY_POINTS = 512
 
 
 @dataclass(frozen=True)
@@ -85,8 +89,7 @@ class Posterior:
         between = (self.samples.mean - self.mean[self.subject, self.subtype]) ** 2
         return np.sqrt(self._total(self.shares[:, None] * (self.samples.variance + between)))
 
-    @property
-    def wanted_replicates(self) -> np.ndarray:
+    def wanted_replicates(self, least: int) -> np.ndarray:
         """How many more replicates each (subject, subtype) deserves.
 
         Judging by the observed error alone would bias the result: a sample that missed a tail
@@ -94,7 +97,29 @@ class Posterior:
         """
         foreseen = (self._total(self.samples.blur) / BLUR_PER_REPLICATE) ** 2
         wanted = np.where(self._relative_variance > LARGE_VARIANCE, np.inf, foreseen)
-        return (np.sqrt(self.membership) * np.minimum(wanted, MOST_REPLICATES)).astype(int)
+        return (np.sqrt(self.membership) * np.clip(wanted, least - 0.5, MOST_REPLICATES)).astype(
+            int
+        )
+
+    def resample(self, n_draws: int) -> tuple[np.ndarray, np.ndarray]:
+        """Equally likely subtypes (n, draws) and effects (n, draws, m), spread evenly by weight."""
+        order = np.argsort(self._cell, kind="stable")
+        mass = (self.membership[self.subject, self.subtype] * self.shares)[order, None]
+        totals = np.cumsum(mass * self.samples.weights[order])  # each subject's add up to 1
+        wanted = np.arange(len(self.membership))[:, None] + (np.arange(n_draws) + 0.5) / n_draws
+        replicate, draw = np.divmod(np.searchsorted(totals, wanted), self.samples.weights.shape[1])
+        return self.subtype[order[replicate]], self.samples.effects[order[replicate], draw]
+
+
+@program("likelihood")
+def resolve(likelihood: Likelihood, parameters: Parameters) -> list[Subtype]:
+    subtypes = likelihood.subtypes(parameters)
+    return [jax.tree.map(lambda x, c=c: x[c], subtypes) for c in range(parameters.n_subtypes)]
+
+
+@program()
+def _log_normaliser(subtypes: list[Subtype], subjects: Subjects) -> jax.Array:
+    return log_normaliser(jax.tree.map(lambda *x: jnp.stack(x), *subtypes), subjects, ENTRY_POINTS)
 
 
 def infer(
@@ -104,34 +129,69 @@ def infer(
     shape: tuple[int, int] | None = None,
     *,
     refine: bool = True,
+    least: int = 1,
     keep_draws: bool = False,
 ) -> Posterior:
-    """Integrate over each subject's effects. A subject's result depends on no other subject."""
+    """Integrate over each subject's effects. A subject's result depends on no other subject.
+
+    Every subject gets one replicate in each subtype. With `refine`, those that are hard to
+    integrate get more, up to at least `least` in a subtype that they surely belong to.
+    """
     shape, m = shape or cohort.shape, 2 + parameters.n_sources
-    log_weights = parameters.log_weight - np.logaddexp.reduce(parameters.log_weight)
-    if parameters.ends is None:  # one program serves declared and estimated ranges
-        parameters = parameters._replace(ends=np.zeros((1, cohort.values.shape[1], 2)))
+    subtypes = resolve(likelihood, parameters)
+    rates = np.exp(parameters.pick(np.arange(len(subtypes))).log_rate).mean(1)
+    normalisers = _normalisers(subtypes, cohort, shape)
 
     def replicate(counts: np.ndarray, first: int) -> list[Posterior]:
-        parts = []
-        for c in np.flatnonzero(counts.any(0)):
-            subjects = np.repeat(np.arange(cohort.n_subjects), counts[:, c])
-            copy = first + np.arange(len(subjects)) - np.searchsorted(subjects, subjects)
-            shifts = _hashed_uniforms(cohort.fingerprints[subjects], copy, (N_ROUNDS, m))
-            packed, alone = cohort.take(subjects).pack(shape), parameters.pick(np.array([c]))
+        def run(job: tuple[int, np.ndarray, np.ndarray]) -> list[Posterior]:
+            c, subjects, copies = job
+            shifts = _hashed_uniforms(cohort.fingerprints[subjects], copies, (N_ROUNDS, m))
+            packed, parts = cohort.take(subjects).pack(shape, 1), []
             for index, slots in enumerate(packed.slots[: packed.n_batches]):
-                drawn = sample(likelihood, alone, packed.batch(index), shifts[slots])
-                drawn = drawn._replace(log_rounds=drawn.log_rounds + log_weights[c])
-                if not keep_draws:
-                    drawn = drawn._replace(effects=None, weights=None)
+                drawn = sample(likelihood, subtypes[c], packed.batch(index), shifts[slots])
+                drawn = drawn._replace(
+                    log_rounds=drawn.log_rounds - normalisers[subjects[slots], None],
+                    blur=drawn.blur * rates[c],
+                    **({} if keep_draws else {"effects": None, "weights": None}),
+                )
                 part = Posterior(drawn, subjects[slots], np.full(len(slots), c))
                 parts.append(_first(part, (slots >= 0).sum()))
+            return parts
+
+        jobs = []
+        for c in np.flatnonzero(counts.any(0)):
+            subjects = np.repeat(np.arange(cohort.n_subjects), counts[:, c])
+            copies = first + np.arange(len(subjects)) - np.searchsorted(subjects, subjects)
+            cuts = cohort.cuts(shape, subjects)
+            step = 1 + len(cuts) // 32
+            pieces = (np.split(x, cuts[step:-1:step]) for x in (subjects, copies))
+            jobs += [(c, *piece) for piece in zip(*pieces, strict=True)]
+        parts = []
+        for done, some in enumerate(threads().map(run, jobs)):
+            report(f"Integrating over each subject's effects: {done / len(jobs):.0%}")
+            parts += some
         return parts
 
-    parts = replicate(np.ones((cohort.n_subjects, parameters.n_subtypes), int), 0)
+    parts = replicate(np.ones((cohort.n_subjects, len(subtypes)), int), 0)
     if refine:
-        parts += replicate(_join(parts).wanted_replicates, 1)
+        parts += replicate(_join(parts).wanted_replicates(least), 1)
     return _join(parts)
+
+
+def warm_up(likelihood: Likelihood, parameters: Parameters, cohort: Cohort) -> None:
+    """Compile what `infer` will need, which a spare core can do while SAEM is compiled."""
+    batch = cohort.take(np.arange(1)).pack(cohort.shape, 1).batch(0)
+    shifts = np.zeros((len(batch.present), N_ROUNDS, 2 + parameters.n_sources))
+    sample(likelihood, resolve(likelihood, parameters)[0], batch, shifts)
+
+
+def _normalisers(subtypes: list[Subtype], cohort: Cohort, shape: tuple[int, int]) -> np.ndarray:
+    if cohort.events is None:
+        weights = np.stack([subtype.log_weight for subtype in subtypes])
+        return np.logaddexp.reduce(weights @ cohort.subjects.design.T, 0)
+    packed = cohort.pack(shape, 1)
+    parts = [_log_normaliser(subtypes, packed.batch(i).subjects) for i in range(packed.n_batches)]
+    return np.array(parts)[packed.slots[: packed.n_batches] >= 0]
 
 
 def _first(part: Posterior, n: int) -> Posterior:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dcm.cohort import Batch
-from dcm.model.likelihood import Likelihood, Subtype, from_effects, log_latent, standard_effects
+from dcm.model.likelihood import Likelihood, Subtype, latent_roots, log_latent
 
 N_GRID = 9  # onsets tried by a search from scratch
 
@@ -72,20 +72,20 @@ def expand(
     likelihood: Likelihood, subtype: Subtype, z: Array, batch: Batch, temperature: Array | float
 ) -> tuple[Array, Array, Array]:
     """The log-posterior at z, its gradient and its Gauss-Newton curvature, per subject."""
-    means, _, by_z = likelihood.jacobians(subtype, z[batch.subject], batch.offset)
+    scores, _, by_z = likelihood.jacobians(subtype, z[batch.subject], batch.offset)
     log_terms, slope = jax.jvp(
-        lambda x: likelihood.log_observations(subtype, x, batch), (means,), (jnp.ones_like(means),)
+        lambda x: likelihood.log_observations(subtype, x, batch),
+        (scores,),
+        (jnp.ones_like(scores),),
     )
-    weight = batch.observed * likelihood.outcome.information(means, subtype.log_noise)
-    latent, latent_slope = jax.vmap(
-        jax.value_and_grad(lambda z, centre: log_latent(subtype, z, centre, temperature))
-    )(z, batch.centre)
-    prior_by_z = jax.vmap(jax.jacfwd(standard_effects, 1), (None, 0, 0))(subtype, z, batch.centre)
+    weight = likelihood.information(subtype, scores, batch)[0, 0]
+    arguments, axes = (subtype.prior, z, batch.subjects, temperature), (None, 0, 0, None)
+    latent, latent_slope = jax.vmap(jax.value_and_grad(log_latent, 1), axes)(*arguments)
+    roots_by_z = jax.vmap(jax.jacfwd(latent_roots, 1), axes)(*arguments)
     return (
         latent + batch.total(log_terms.sum(-1)),
         latent_slope + batch.total((slope[..., None] * by_z).sum(-2)),
-        gram(prior_by_z, prior_by_z) / temperature
-        + batch.total(gram(weight[..., None] * by_z, by_z)),
+        gram(roots_by_z, roots_by_z) + batch.total(gram(weight[..., None] * by_z, by_z)),
     )
 
 
@@ -106,11 +106,10 @@ def find_modes(
 ) -> Proposal:
     """Climb by damped Gauss-Newton steps from the best of `start` and `n_grid` onsets."""
     n, m = start.shape
-    scale = jnp.exp(subtype.log_scale)
 
     def attempt(i: Array, best: _Climb) -> _Climb:
-        onset = subtype.mean + (jnp.arange(m) == 0) * scale * 0.75 * (i - (N_GRID + 1) / 2)
-        on_grid = from_effects(jnp.broadcast_to(onset, (n, m)), batch.centre)
+        onset = (jnp.arange(m) == 0) * 0.75 * (i - (N_GRID + 1) / 2)
+        on_grid = subtype.prior.place(onset, batch.subjects)
         z = jnp.where((i > 0) & (i <= n_grid), on_grid, best.proposal.centre + best.step)
         height, slope, curvature = expand(likelihood, subtype, z, batch, temperature)
         inverse, root = cholesky(curvature)

@@ -7,23 +7,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-LEAST_NOISE = 1e-5  # on the unit scale
+LEAST_NOISE = 1e-4  # on the unit scale
 
 
 class Parameters(NamedTuple):
     """Each field has a leading axis of subtypes. Where it has length 1, subtypes share the field.
 
-    Likewise, `log_noise` has one column when all features share the papers' single sigma.
+    Likewise, features share `noise` (the papers' single sigma) or `log_rate` (a shared speed)
+    where the second axis has length 1.
     """
 
     level: Any  # (c, d) chart coordinates of p0
     log_rate: Any  # (c, d) log of the chart coordinates of v0
     shifts: Any  # (c, d, q) chart coordinates of the mixing matrix, before projection
-    ends: Any  # (1, d, 2) how far the asymptotes are from 0 and 1; None if all are declared
-    log_noise: Any  # (c, d)
-    mean: Any  # (c, m) means of (t0 + tau, xi, sources); usually only t0 is free
+    metric: Any  # (1, ...) whatever the geometry learns
+    form: Any  # (1, d, r) asymptotes' offsets from 0 and 1, or logs of the thresholds' gaps
+    noise: Any  # (c, d, s) log of the noise, then its growth
+    mean: Any  # (c, x, m) of (t0 + tau, xi, sources); the constant's row is usually (t0, 0, ...)
     log_sigma: Any  # (c, 2) of tau and xi
-    log_weight: Any  # (c,) up to a constant
+    hazard: Any  # (c, e, 4 + q), as in `dcm.model.events`
+    log_weight: Any  # (c, x) up to a row that all subtypes have in common
 
     @property
     def n_subtypes(self) -> int:
@@ -34,35 +37,55 @@ class Parameters(NamedTuple):
         return self.shifts.shape[-1]
 
     def pick(self, subtypes: np.ndarray) -> "Parameters":
-        """These subtypes, reordered or repeated, with nothing shared but the asymptotes."""
-        picked = jax.tree.map(lambda x: x[subtypes % len(x)], self._replace(ends=None))
-        return picked._replace(ends=self.ends)
+        """These subtypes, reordered or repeated, with nothing shared that could differ."""
+        picked = jax.tree.map(lambda x: x[subtypes % len(x)], self)
+        return picked._replace(metric=self.metric, form=self.form)
+
+    def reorder(self, order: np.ndarray) -> "Parameters":
+        return jax.tree.map(lambda x: x[order] if len(x) > 1 else x, self)
+
+    def with_sources(self, n_sources: int) -> "Parameters":
+        """The first sources, and as many idle ones as it takes."""
+
+        def resize(x: np.ndarray) -> np.ndarray:
+            size = x.shape[-1] + n_sources - self.n_sources
+            return np.concatenate([x, np.zeros((*x.shape[:-1], n_sources))], -1)[..., :size]
+
+        return self._replace(
+            shifts=resize(self.shifts), mean=resize(self.mean), hazard=resize(self.hazard)
+        )
 
 
-# Standard deviations of a centred Gaussian prior. Only that of the asymptotes informs a fit; the
-# others keep a parameter finite when the data say nothing about it.
-PRIOR_SCALES = Parameters(
-    level=20.0,
-    log_rate=5.0,
-    shifts=10.0,
-    ends=0.5,
-    log_noise=10.0,
-    mean=30.0,
-    log_sigma=5.0,
-    log_weight=5.0,
-)
+def prior_scales(parameters: Parameters, has_ends: np.ndarray) -> Parameters:
+    """Standard deviations of a centred Gaussian prior.
+
+    Those of the asymptotes and of the hazard's bend inform a fit. The others only keep a
+    parameter finite when the data say nothing about it.
+    """
+    scales = Parameters(
+        level=20.0,
+        log_rate=5.0,
+        shifts=10.0,
+        metric=10.0,
+        form=np.where(has_ends, 0.5, 3.0)[:, None],
+        noise=np.array([10.0, 3.0])[: parameters.noise.shape[-1]],
+        mean=np.r_[30.0, np.full(parameters.mean.shape[1] - 1, 10.0)][:, None],
+        log_sigma=5.0,
+        hazard=np.r_[20.0, 3.0, 1.0, np.full(1 + parameters.n_sources, 5.0)],
+        log_weight=5.0,
+    )
+    return jax.tree.map(lambda scale, x: np.broadcast_to(scale, x.shape), scales, parameters)
 
 
-def log_hyperprior(parameters: Parameters) -> Array:
-    squares = [
-        jnp.sum((value / scale) ** 2)
-        for value, scale in zip(parameters, PRIOR_SCALES, strict=True)
-        if value is not None
-    ]
-    return -0.5 * sum(squares, jnp.sum((LEAST_NOISE * jnp.exp(-parameters.log_noise)) ** 2))
+def log_noise_barrier(parameters: Parameters) -> Array:
+    """Keeps the likelihood bounded when a curve can pass through all of a feature's values."""
+    return -0.5 * jnp.sum((LEAST_NOISE * jnp.exp(-parameters.noise[..., 0])) ** 2)
 
 
-def hyperprior_curvature(parameters: Parameters) -> np.ndarray:
-    """The Gaussian prior's precision for each of the flattened parameters."""
-    pairs = zip(parameters, PRIOR_SCALES, strict=True)
-    return np.concatenate([np.full(x.size, scale**-2) for x, scale in pairs if x is not None])
+def flatten(tree: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)])
+
+
+def unflatten(flat: np.ndarray, like: Parameters) -> Parameters:
+    parts = np.split(flat, np.cumsum([x.size for x in like])[:-1])
+    return Parameters._make(part.reshape(x.shape) for part, x in zip(parts, like, strict=True))

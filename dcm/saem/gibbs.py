@@ -14,13 +14,14 @@ import numpy as np
 from jax import Array
 
 from dcm.cohort import Batch, Cohort, Packed, round_up
-from dcm.model.likelihood import Likelihood, Subtype, from_effects, log_prior
+from dcm.model.effects import Prior, from_effects
+from dcm.model.likelihood import Likelihood, Subtype
 from dcm.model.parameters import LEAST_NOISE, Parameters
 from dcm.saem.loop import Problem, SaemState, Trace
 from dcm.saem.schedules import Schedule
 
 POPULATION_SIGMA = 0.01  # the fixed spread of population latents around their parameters
-POPULATION_BLOCKS = ("level", "log_rate", "shifts", "ends")
+POPULATION_BLOCKS = ("level", "log_rate", "shifts", "form")
 ACCEPTANCE = 0.3
 ADAPTATION = 0.1
 
@@ -54,11 +55,11 @@ class Gibbs:
         return cohort.pack((round_up(cohort.n_subjects, 8), round_up(len(cohort.times), 8)), 1)
 
     def latents(self, parameters: Parameters, packed: Packed) -> Latents:
-        (c, m), n = parameters.mean.shape, packed.slots.shape[1]
+        (c, _, m), n = parameters.mean.shape, packed.slots.shape[1]
         by_feature = np.zeros((c, parameters.level.shape[1]))
         return Latents(
             parameters,
-            np.broadcast_to(parameters.mean[:, None], (c, n, m)),
+            np.broadcast_to(parameters.mean, (c, n, m)),
             np.zeros((c, n)),
             np.full((len(POPULATION_BLOCKS), c), np.log(POPULATION_SIGMA)),
             np.full((min(m, 3), c, n), -1.0),
@@ -79,9 +80,9 @@ class Gibbs:
             lambda: self.log_data(subtypes, latents.effects, batch),
             lambda: latents.log_data,
         )
-        prior = _log_priors(subtypes, latents.effects)
+        prior = _log_priors(subtypes, latents.effects, batch)
         log_allowed = problem.log_allowed[0] * (state.k < schedule.hold)
-        log_terms = subtypes.log_weight[:, None] + log_data + prior / temperature + log_allowed
+        log_terms = subtypes.log_weight + log_data + prior / temperature + log_allowed
         membership = jax.nn.softmax(log_terms, 0) * batch.present
 
         latents = latents._replace(log_data=log_data)
@@ -89,7 +90,9 @@ class Gibbs:
         latents = sample_means(keys[1], latents, theta, problem.free, membership / temperature)
         latents = self.sample_effects(keys[2], latents, batch, temperature)
 
-        means = self.means(self.likelihood.subtypes(latents.population), latents.effects, batch)
+        subtypes = self.likelihood.subtypes(latents.population)
+        scores = self.scores(subtypes, latents.effects, batch)
+        means = jax.vmap(self.means)(subtypes, scores)
         statistics = jax.tree.map(
             lambda old, new: old + gain * (new - old),
             latents.statistics,
@@ -97,25 +100,29 @@ class Gibbs:
         )
         theta = maximise(statistics)
         population = latents.population._replace(
-            log_noise=theta.log_noise, log_sigma=theta.log_sigma, log_weight=theta.log_weight
+            noise=theta.noise, log_sigma=theta.log_sigma, log_weight=theta.log_weight
         )
         latents = latents._replace(
             population=population,
-            log_data=self.total(self.likelihood.subtypes(population), means, batch),
+            log_data=self.total(self.likelihood.subtypes(population), scores, batch),
             statistics=statistics,
         )
         trace = Trace(jnp.vdot(membership, log_data), jnp.vdot(membership, prior))
         return state._replace(parameters=theta, latents=latents), trace
 
-    def means(self, subtypes: Subtype, effects: Array, batch: Batch) -> Array:
-        z = from_effects(effects, batch.centre)[:, batch.subject]
-        return jax.vmap(self.likelihood.means, (0, 0, None))(subtypes, z, batch.offset)
+    def scores(self, subtypes: Subtype, effects: Array, batch: Batch) -> Array:
+        z = from_effects(effects, batch.subjects)[:, batch.subject]
+        return jax.vmap(self.likelihood.scores, (0, 0, None))(subtypes, z, batch.offset)
 
-    def total(self, subtypes: Subtype, means: Array, batch: Batch) -> Array:
-        return jax.vmap(self.likelihood.log_given_means, (0, 0, None))(subtypes, means, batch)
+    def means(self, subtype: Subtype, scores: Array) -> Array:
+        course = self.likelihood.course(subtype, scores)
+        return self.likelihood.by_outcome(lambda outcome, x: outcome.locate(x), course)
+
+    def total(self, subtypes: Subtype, scores: Array, batch: Batch) -> Array:
+        return jax.vmap(self.likelihood.log_given_scores, (0, 0, None))(subtypes, scores, batch)
 
     def log_data(self, subtypes: Subtype, effects: Array, batch: Batch) -> Array:
-        return self.total(subtypes, self.means(subtypes, effects, batch), batch)
+        return self.total(subtypes, self.scores(subtypes, effects, batch), batch)
 
     def sample_population(
         self,
@@ -129,7 +136,7 @@ class Gibbs:
         """One random-walk proposal for each block of population latents, in every subtype."""
         for index, name in enumerate(POPULATION_BLOCKS):
             current, centre = getattr(latents.population, name), getattr(theta, name)
-            if current is None or current.size == 0:
+            if current.size == 0:
                 continue
             rows, within = len(current), tuple(range(1, current.ndim))
             jumps, log_uniform = _draw(jax.random.fold_in(key, index), current.shape, (rows,))
@@ -162,7 +169,9 @@ class Gibbs:
             width = jnp.exp(latents.effect_widths[index])[..., None]
             proposed = latents.effects + width * jumps * (blocks == index)
             log_data = self.log_data(subtypes, proposed, batch)
-            prior = _log_priors(subtypes, proposed) - _log_priors(subtypes, latents.effects)
+            prior = _log_priors(subtypes, proposed, batch) - _log_priors(
+                subtypes, latents.effects, batch
+            )
             accept = log_uniforms[index] < log_data - latents.log_data + prior / temperature
             return latents._replace(
                 effects=jnp.where(accept[..., None], proposed, latents.effects),
@@ -180,15 +189,15 @@ def sample_means(
     log_scale = jnp.pad(theta.log_sigma, ((0, 0), (0, theta.n_sources)))
     precision = weights.sum(1)[:, None] * jnp.exp(-2 * log_scale) + POPULATION_SIGMA**-2
     pull = (weights[..., None] * latents.effects).sum(1) * jnp.exp(-2 * log_scale)
-    mean = (pull + theta.mean / POPULATION_SIGMA**2) / precision
+    mean = (pull + theta.mean[:, 0] / POPULATION_SIGMA**2) / precision
     mean += jax.random.normal(key, mean.shape, jnp.float32) / jnp.sqrt(precision)
-    return latents._replace(population=latents.population._replace(mean=mean * free.mean))
+    return latents._replace(population=latents.population._replace(mean=mean[:, None] * free.mean))
 
 
 def sufficient_statistics(
     latents: Latents, means: Array, membership: Array, batch: Batch
 ) -> Statistics:
-    centred = (latents.effects - latents.population.mean[:, None])[..., :2]
+    centred = (latents.effects - latents.population.mean)[..., :2]
     weights = membership[:, batch.subject, None] * batch.observed
     return Statistics(
         latents.population,
@@ -205,21 +214,23 @@ def maximise(statistics: Statistics) -> Parameters:
 
     def log_root_mean(squares: Array, count: Array, old: Array) -> Array:
         shared = tuple(axis for axis, length in enumerate(old.shape) if length == 1)
-        squares, count = (x.sum(shared, keepdims=True) for x in jnp.broadcast_arrays(squares, count))
+        squares, count = (
+            x.sum(shared, keepdims=True) for x in jnp.broadcast_arrays(squares, count)
+        )
         return jnp.where(count > 1, jnp.log(squares / count + LEAST_NOISE**2) / 2, old)
 
     size = statistics.size
     return population._replace(
-        log_noise=log_root_mean(
-            statistics.residual_squares, statistics.n_observed, population.log_noise
-        ),
+        noise=log_root_mean(
+            statistics.residual_squares, statistics.n_observed, population.noise[..., 0]
+        )[..., None],
         log_sigma=log_root_mean(statistics.effect_squares, size[:, None], population.log_sigma),
-        log_weight=jnp.log((size + 1e-3) / size.sum()),
+        log_weight=jnp.log((size + 1e-3) / size.sum())[:, None],
     )
 
 
-def _log_priors(subtypes: Subtype, effects: Array) -> Array:
-    return jax.vmap(log_prior)(subtypes, effects)
+def _log_priors(subtypes: Subtype, effects: Array, batch: Batch) -> Array:
+    return jax.vmap(Prior.log_prob, (0, 0, None))(subtypes.prior, effects, batch.subjects)
 
 
 def _draw(key: Array, jumps: tuple[int, ...], tests: tuple[int, ...]) -> tuple[Array, Array]:

@@ -2,13 +2,15 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import block_diag
 
-from dcm.cohort import Batch
+from dcm.cohort import Batch, Subjects
 from dcm.model.laplace import Proposal, gram
-from dcm.model.likelihood import Likelihood, Subtype, standard_effects
+from dcm.model.likelihood import Likelihood, Subtype, latent_roots
+from dcm.outcomes import Course, Outcome
 from dcm.saem.resampling import Scores
 
 # A variance near zero has almost no marginal information but a noisy score. This share of the
@@ -30,43 +32,83 @@ def eliminate(
     zero, its term leaves the score unbiased and removes most of the sampling noise.
     """
     z, share = proposal.centre, scores.membership
-    (n, m), (d, p) = z.shape, subtype.reference.shape
+    (n, m), (d, p) = z.shape, subtype.rows.shape
+    row_row, row_z, noise_noise = _of_observations(likelihood, subtype, proposal, share, batch)
+    prior_prior, prior_z = _of_prior(subtype, z, share, batch.subjects, temperature)
 
-    means, by_row, by_z = likelihood.jacobians(subtype, z[batch.subject], batch.offset)
-    weight = batch.observed * likelihood.outcome.information(means, subtype.log_noise)
-    weighted = weight[..., None] * by_row
-    row_z = batch.total(by_z.mT[..., None] * weighted[:, None]).reshape(n, m, d * p)
-    row_row = jnp.einsum("vdp,vdr->dpr", weighted * share[batch.subject, None, None], by_row)
-    precision = share[:, None] * batch.total(weighted[..., 0] * by_row[..., 0])
-    doubt = gram(proposal.root[..., 2:], proposal.root[..., 2:])
-    row_row = row_row.at[:, 2:m, 2:m].add(
-        VARIANCE_DAMPING * jnp.einsum("nd,nqr->dqr", precision, doubt)
-    )
-    row_row = (jnp.eye(d)[:, None, :, None] * row_row[:, :, None]).reshape(d * p, d * p)
-
-    def residuals(prior: Array, z: Array, centre: Array) -> Array:
-        moved = subtype._replace(mean=prior[:m], log_sigma=prior[m:])
-        return standard_effects(moved, z, centre) / jnp.sqrt(temperature)
-
-    by_prior, prior_by_z = jax.vmap(jax.jacfwd(residuals, (0, 1)), (None, 0, 0))(
-        jnp.append(subtype.mean, subtype.log_sigma), z, batch.centre
-    )
-    prior_prior = jnp.einsum("nmp,nmr->pr", by_prior * share[:, None, None], by_prior)
-    prior_prior += VARIANCE_DAMPING * share.sum() * jnp.diag(jnp.arange(m + 2) >= m)
-
-    cross = proposal.root @ jnp.concatenate([row_z, gram(prior_by_z, by_prior)], -1)
+    cross = proposal.root @ jnp.concatenate([row_z, prior_z], -1)
     control = jnp.einsum("nmp,nm->p", cross, (proposal.root * scores.by_z[:, None]).sum(-1))
-    # How z follows a rate or a shift is itself linear in z, which gives a second control variate.
-    by_level, by_rate = (cross[..., j : d * p : p] for j in (0, 1))
-    stein = proposal.root @ scores.stein
-    second = jnp.einsum("nmd,nmj->dj", by_level, stein)
-    paced = jnp.einsum("nmd,nm->d", by_rate - z[:, :1, None] * by_level, stein[..., 1])
-    second = jnp.column_stack([second[:, 0] + paced, second[:, 2:]])
-    control = control.at[: d * p].add(jnp.pad(second, ((0, 0), (1, p - m))).ravel())
+    if likelihood.geometry.is_flat:
+        # How z follows a rate or a shift is itself linear in z: a second control variate.
+        by_level, by_rate = (cross[..., j : d * p : p] for j in (0, 1))
+        stein = proposal.root @ scores.stein
+        second = jnp.einsum("nmd,nmj->dj", by_level, stein)
+        paced = jnp.einsum("nmd,nm->d", by_rate - z[:, :1, None] * by_level, stein[..., 1])
+        second = jnp.column_stack([second[:, 0] + paced, second[:, 2:]])
+        control = control.at[: d * p].add(jnp.pad(second, ((0, 0), (1, p - m))).ravel())
     scaled = (cross * jnp.sqrt(share)[:, None, None]).reshape(n * m, -1)
-    coupled = block_diag(row_row, prior_prior) - scaled.T @ scaled
+    coupled = block_diag(_diagonal(row_row), prior_prior) - scaled.T @ scaled
+
+    score, design = ravel_pytree(scores.by_subtype)[0], batch.subjects.design
+    score -= jnp.pad(control, (0, len(score) - len(control)))
+    return score, block_diag(coupled, _diagonal(noise_noise), gram(share[:, None] * design, design))
+
+
+def _of_observations(
+    likelihood: Likelihood, subtype: Subtype, proposal: Proposal, share: Array, batch: Batch
+) -> tuple[Array, Array, Array]:
+    """Curvatures: row by row (d, p, p), row by z (n, m, d p), and noise by noise (d, s, s)."""
+    (n, m), r = proposal.centre.shape, likelihood.n_form
+    scores, by_row, by_z = likelihood.jacobians(
+        subtype, proposal.centre[batch.subject], batch.offset
+    )
+    information = likelihood.information(subtype, scores, batch, r)
+    by_form = jnp.moveaxis(information[0, 1:], 0, -1)
+    weighted = jnp.concatenate([information[0, 0, ..., None] * by_row, by_form], -1)
+    row_z = batch.total(by_z.mT[..., None] * weighted[:, None]).reshape(n, m, -1)
+
+    weight = share[batch.subject]
+    row_row = jnp.einsum("vdp,vdr->dpr", by_row * weight[:, None, None], weighted)
+    if r:
+        form_form = jnp.einsum("v,ijvd->dij", weight, information[1:, 1:])
+        row_row = jnp.concatenate(
+            [row_row, jnp.concatenate([row_row[..., -r:].mT, form_form], 2)], 1
+        )
+    if likelihood.geometry.is_flat:
+        precision = share[:, None] * batch.total(weighted[..., 0] * by_row[..., 0])
+        doubt = gram(proposal.root[..., 2:], proposal.root[..., 2:])
+        damping = VARIANCE_DAMPING * jnp.einsum("nd,nqr->dqr", precision, doubt)
+        row_row = row_row.at[:, 2:m, 2:m].add(damping)
+
+    def noise_slopes(outcome: Outcome, course: Course) -> Array:
+        def log_spread(move: Array) -> Array:
+            moved = course._replace(noise=course.noise + move[:, None])
+            return jnp.broadcast_to(outcome.log_spread(moved), course.score.shape)
+
+        return jnp.moveaxis(jax.jacfwd(log_spread)(jnp.zeros(len(course.noise))), -1, 0)
 
     # Like the curvature of the other variances, that of the noise is half its Fisher information.
-    counts = jnp.append(share[batch.subject] @ batch.observed, share.sum())
-    score = ravel_pytree(scores.by_subtype)[0] - jnp.pad(control, (0, d + 1))
-    return score, block_diag(coupled, jnp.diag(counts))
+    slopes = batch.observed * likelihood.by_outcome(
+        noise_slopes, likelihood.course(subtype, scores)
+    )
+    return row_row, row_z, jnp.einsum("v,ijvd->dij", weight, slopes[:, None] * slopes)
+
+
+def _of_prior(
+    subtype: Subtype, z: Array, share: Array, subjects: Subjects, temperature: Array | float
+) -> tuple[Array, Array]:
+    """Curvatures: the flattened prior by itself, and by z (n, m, ...)."""
+    flat, unflatten = ravel_pytree(subtype.prior)
+
+    def roots(flat: Array, z: Array, subject: Subjects) -> Array:
+        return latent_roots(unflatten(flat), z, subject, temperature)
+
+    by_prior, by_z = jax.vmap(jax.jacfwd(roots, (0, 1)), (None, 0, 0))(flat, z, subjects)
+    prior_prior = jnp.einsum("nmp,nmr->pr", by_prior * share[:, None, None], by_prior)
+    is_variance = np.isin(np.arange(len(flat)) - subtype.prior.mean.size, (0, 1))
+    return prior_prior + VARIANCE_DAMPING * share.sum() * np.diag(is_variance), gram(by_z, by_prior)
+
+
+def _diagonal(blocks: Array) -> Array:
+    d, p, _ = blocks.shape
+    return (jnp.eye(d)[:, None, :, None] * blocks[:, :, None]).reshape(d * p, d * p)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 from jax import Array
 
-from dcm.cohort import Batch, Cohort, Packed
+from dcm.cohort import Batch, Packed
 from dcm.compiler import program
 from dcm.model.parameters import Parameters
 from dcm.saem.schedules import Schedule
@@ -42,8 +42,6 @@ class Algorithm(Protocol):
     @property
     def block(self) -> int:
         """Iterations in one call of `run`."""
-
-    def pack(self, cohort: Cohort) -> Packed: ...
 
     def latents(self, parameters: Parameters, packed: Packed) -> Any:
         """Their starting values."""

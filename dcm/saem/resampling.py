@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from dcm.cohort import Batch
+from dcm.model.effects import Prior, to_effects
 from dcm.model.laplace import Proposal, log_deviates, to_deviates
-from dcm.model.likelihood import Likelihood, Subtype, log_prior, to_effects
+from dcm.model.likelihood import Likelihood, Subtype, log_normaliser, log_weight
 from dcm.saem.loop import Trace
 
 N_FRESH = 3
@@ -46,12 +47,15 @@ def resample(
     deviates = jnp.concatenate([retained[None], fresh])
     deviates = jnp.concatenate([deviates, -deviates])
 
-    def log_joints(subtype: Subtype, draws: Array) -> Array:
-        return jax.vmap(lambda z: likelihood.log_joint(subtype, z, batch, temperature))(draws)
+    def log_joints(subtypes: Subtype, draws: Array) -> tuple[Array, Array]:
+        by_draw = jax.vmap(likelihood.log_joint, (None, 0, None, None))
+        joint = jax.vmap(by_draw, (0, 0, None, None))(subtypes, draws, batch, temperature)
+        return joint - log_normaliser(subtypes, batch.subjects), joint
 
     draws = jax.vmap(Proposal.place, (0, None))(proposals, deviates)
-    log_joint, pull_back = jax.vjp(jax.vmap(log_joints), subtypes, draws)
-    log_weights = log_joint + (proposals.log_volume + log_allowed)[:, None] - log_deviates(deviates, SCALE)
+    _, pull_back, log_joint = jax.vjp(log_joints, subtypes, draws, has_aux=True)
+    log_proposal = log_deviates(deviates, SCALE) - proposals.log_volume[:, None]
+    log_weights = log_joint - log_proposal + log_allowed[:, None]
     weights = jax.nn.softmax(log_weights, (0, 1)) * batch.present
     by_subtype, by_draw = pull_back(weights)
 
@@ -61,7 +65,9 @@ def resample(
     stein = (by_draw[..., None] * away[..., None, :]).sum(1)
     stein += membership[..., None, None] * jnp.eye(m)
 
-    prior = jax.vmap(log_prior)(subtypes, to_effects(draws, batch.centre))
-    data = log_joint - subtypes.log_weight[:, None, None] - prior / temperature + draws[..., 1]
+    effects = to_effects(draws, batch.subjects)
+    prior = jax.vmap(Prior.log_prob, (0, 0, None))(subtypes.prior, effects, batch.subjects)
+    chances = jax.vmap(log_weight, (0, None))(subtypes, batch.subjects)
+    data = log_joint - chances[:, None] - prior / temperature + draws[..., 1]
     trace = Trace(jnp.vdot(weights, data), jnp.vdot(weights, prior))
     return retained, Scores(by_subtype, by_draw.sum(1), stein, membership), trace

@@ -15,10 +15,10 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from dcm.cohort import Cohort, Packed
+from dcm.cohort import Packed
 from dcm.model.laplace import N_GRID, find_modes
 from dcm.model.likelihood import Likelihood, Subtype
-from dcm.model.parameters import Parameters, hyperprior_curvature, log_hyperprior
+from dcm.model.parameters import Parameters
 from dcm.saem.information import eliminate
 from dcm.saem.loop import Problem, SaemState, Trace
 from dcm.saem.resampling import resample
@@ -37,9 +37,6 @@ class Chain(NamedTuple):
 class Scoring:
     likelihood: Likelihood
     block: int = 5
-
-    def pack(self, cohort: Cohort) -> Packed:
-        return cohort.pack()
 
     def latents(self, parameters: Parameters, packed: Packed) -> Chain:
         (capacity, n), m = packed.slots.shape, 2 + parameters.n_sources
@@ -60,9 +57,14 @@ class Scoring:
         free = ravel_pytree(problem.free)[0]
         jacobian *= free
         score = jnp.tensordot(score, jacobian, 2)
-        score += free * jax.grad(lambda x: log_hyperprior(unflatten(x)))(flat)
+        score += free * jax.grad(lambda x: self.likelihood.log_hyperprior(unflatten(x)))(flat)
         information = jnp.tensordot(jacobian, information @ jacobian, ((0, 1), (0, 1)))
-        step = trusted_step(score, information + np.diag(hyperprior_curvature(state.parameters)))
+        information += jnp.diag(self.likelihood.hyperprior_precision(state.parameters))
+        if size := state.parameters.metric.size:
+            at = slice(first := sum(x.size for x in state.parameters[:3]), first + size)
+            bend = jax.hessian(self.likelihood.geometry.log_prior)(state.parameters.metric[0])
+            information = information.at[at, at].add(-bend.reshape(size, size))
+        step = trusted_step(score, information)
         moved = flat + schedule.gain(state.k) * jnp.where(jnp.isfinite(step), step, 0)
         state = state._replace(parameters=unflatten(moved), latents=chain)
         return state, trace._replace(score=score, step=step)
@@ -104,7 +106,7 @@ class Scoring:
             )
 
         c = len(subtypes.log_weight)
-        size = sum(x.size for x in subtypes) // c
+        size = sum(x.size for x in jax.tree.leaves(subtypes)) // c
         zero = jnp.zeros((c, size)), jnp.zeros((c, size, size)), Trace(0.0, 0.0)
         return jax.lax.fori_loop(0, problem.n_batches, visit, (state.latents, zero))
 

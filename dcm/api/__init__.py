@@ -1,0 +1,1 @@
+"""The verbs that users call. Input is checked before JAX is imported."""

@@ -1,0 +1,176 @@
+"""A fitted model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from dcm.errors import InputError
+from dcm.files import write_files
+from dcm.options import check_number, split
+from dcm.progress import note, watch
+from dcm.reading import Reading
+from dcm.store import Record, read_record, to_json
+from dcm.tables import Data, Visits, read_new_visits, read_times
+from dcm.tables.limits import LIMITS
+from dcm.tables.wording import listed
+
+if TYPE_CHECKING:
+    from dcm.results.fitted import Fitted
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Population parameters, and how to read tables for them. It holds no subject's data.
+
+    Methods that take visits also take the options of `Reading` that describe a file.
+    """
+
+    record: Record
+
+    @cached_property
+    def fitted(self) -> "Fitted":
+        from dcm.results.fitted import Fitted
+
+        return Fitted(self.record)
+
+    @property
+    def features(self) -> list[str]:
+        return self.record.schema.names
+
+    @property
+    def n_subtypes(self) -> int:
+        return len(self.record.parameters["log_weight"])
+
+    @property
+    def n_sources(self) -> int:
+        return self.record.parameters["shifts"].shape[-1]
+
+    def save(self, path: str | Path) -> None:
+        write_files({Path(path): to_json(self.record)})
+
+    def show(self) -> str:
+        """The model in words and tables."""
+        from dcm.results.description import describe
+
+        return describe(self.fitted)
+
+    __repr__ = show
+
+    def to_dict(self) -> dict[str, Any]:
+        """The papers' parameters, as `dcm show --json` prints them."""
+        from dcm.results.papers import document
+
+        return document(self.fitted)
+
+    def read(self, visits: Data, **options: Any) -> Visits:
+        found = read_new_visits(visits, self.record.schema, *split(options, Reading))
+        note(found.notes)
+        return found
+
+    def score(self, visits: Data, **options: Any) -> dict[str, float]:
+        """The marginal log-likelihood in the data's units, and its Monte Carlo error."""
+        found = self.read(visits, **options)
+        from dcm.results.subjects import score
+
+        with watch():
+            return score(self.fitted, found, self.fitted.infer(self.fitted.cohort(found)))
+
+    def personalize(self, visits: Data, **options: Any) -> pd.DataFrame:
+        """Each subject's subtype probabilities, and the posterior of tau, xi and the sources."""
+        found = self.read(visits, **options)
+        from dcm.results.subjects import subjects_table
+
+        with watch():
+            return subjects_table(self.fitted, found, self.fitted.infer(self.fitted.cohort(found)))
+
+    def predict(self, visits: Data, at: Data, **options: Any) -> pd.DataFrame:
+        """Forecasts with 95% intervals, for the ids and times of the table `at`."""
+        found = self.read(visits, **options)
+        times = read_times(at, self.record.schema, *split(options, Reading), found)
+        subject = found.locate(times.ids)
+        if (subject < 0).any():
+            raise InputError(
+                f"There is no usable visit of {listed(times.ids[subject < 0].unique())} to "
+                "forecast from. Add their visits, or remove them from the times."
+            )
+        from dcm.results.forecasts import forecast
+
+        with watch():
+            return forecast(self.fitted, found, times, subject)
+
+    def trajectory(
+        self,
+        times: Any,
+        subtype: int = 1,
+        tau: float = 0.0,
+        xi: float = 0.0,
+        sources: Sequence[float] | None = None,
+    ) -> pd.DataFrame:
+        """The noise-free curves of a subject with these effects; by default the typical one."""
+        check_number("subtype", subtype, 1, self.n_subtypes, Integral)
+        given = np.r_[
+            tau / self.record.unit, xi, np.zeros(self.n_sources) if sources is None else sources
+        ]
+        times = np.atleast_1d(np.asarray(times, float))
+        if len(given) != 2 + self.n_sources or not np.isfinite(np.r_[given, times]).all():
+            raise InputError(f"Give finite times and effects, with {self.n_sources} sources.")
+        fitted = self.fitted
+        effects = fitted.parameters.mean[subtype - 1, 0] + given
+        values = fitted.from_unit(fitted.curves(subtype - 1, effects, fitted.to_core(times)))
+        return pd.DataFrame(values, pd.Index(times, name=fitted.schema.time), self.features)
+
+    def simulate(
+        self,
+        subjects: int,
+        seed: int = 0,
+        visits: float | None = None,
+        interval: float | None = None,
+        effects: bool = False,
+    ) -> pd.DataFrame:
+        """A new cohort, followed up like the fitted one.
+
+        Parameters
+        ----------
+        subjects
+            Number of subjects.
+        seed
+            Seed of the random draws.
+        visits
+            Mean number of visits. Default: that of the fitted cohort.
+        interval
+            Mean time between visits. Default: that of the fitted cohort.
+        effects
+            Add each subject's true subtype, tau, xi and sources.
+        """
+        design = self.record.design
+        design = replace(
+            design,
+            visits=design.visits if visits is None else visits,
+            interval=design.interval if interval is None else interval,
+        )
+        check_number("seed", seed, 0, 2**63, Integral)
+        check_number("visits", design.visits, 1, 10_000)
+        check_number("interval", design.interval, 1e-9, 1e15)
+        most = min(LIMITS["rows"], LIMITS["cells"] // len(self.features)) // design.visits
+        check_number("subjects", subjects, 1, most, Integral)
+        from dcm.results.simulated import plan_visits, simulate, true_effects
+
+        rng, fitted = np.random.default_rng(seed), self.fitted
+        drawn, people = simulate(rng, fitted, plan_visits(rng, fitted, subjects, design))
+        table = drawn.frame()
+        return table.join(true_effects(fitted, drawn, people)) if effects else table
+
+
+def load(source: str | Path | dict[str, Any] | Model) -> Model:
+    """A model saved by dcm or by Leaspy, or the papers' parameters as `Model.to_dict` gives."""
+    if isinstance(source, Model):
+        return source
+    if not isinstance(source, str | Path | dict):
+        raise InputError(f"A model is a path or a dict of parameters, not {type(source).__name__}.")
+    return Model(read_record(source))

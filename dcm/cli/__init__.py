@@ -1,0 +1,37 @@
+"""The `dcm` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import CycloptsError
+
+from dcm.cli.cache import enable_cache
+from dcm.cli.commands import app
+from dcm.errors import InputError
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0 done, 2 input refused, 130 interrupted."""
+    try:
+        app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+    except (InputError, CycloptsError) as error:
+        print(f"dcm: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("dcm: interrupted. Earlier results are unchanged.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def main() -> None:
+    enable_cache()
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = run()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 0
+    sys.stderr.flush()
+    os._exit(status)  # tearing down JAX and pandas takes longer than many commands

@@ -1,0 +1,194 @@
+"""The commands. Each reads its options, calls the Python verb of the same name, and writes."""
+
+import json as jsons
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cyclopts import App, Parameter
+
+import dcm
+from dcm.cli.flags import with_options
+from dcm.files import check_writable, write_files
+from dcm.options import Fitting
+from dcm.reading import Reading
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+app = App(
+    "dcm",
+    help=dcm.__doc__,
+    version=dcm.__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
+)
+SET_BY_MODEL = ("features", "ranges", "log", "outcome", "covariates", "event")
+reads_visits = with_options(Reading, without=SET_BY_MODEL)
+
+
+def write_table(out: Path, inputs: list[Path], make: Callable[[], "pd.DataFrame"]) -> None:
+    from dcm.tables import to_csv
+
+    check_writable([out], [*inputs, *(path / "model.json" for path in inputs)])
+    table = make()
+    write_files({out: to_csv(table)})
+    print(f"Wrote {len(table):,} rows to {out}.", file=sys.stderr)
+
+
+@app.command
+def demo(*, out: Path | None = None, seed: int = 0) -> None:
+    """Simulate a cohort with two subtypes, and find them.
+
+    Parameters
+    ----------
+    out
+        Folder for the simulated visits and the results. Default: write nothing.
+    seed
+        Seed of the random draws.
+    """
+    from dcm.api.demo import demo_visits
+    from dcm.api.fit import FILES
+    from dcm.tables import to_csv
+
+    check_writable([out / name for name in (*FILES, "visits.csv")] if out else [])
+    result = dcm.demo(seed)
+    if out:
+        write_files(result.files(out) | {out / "visits.csv": to_csv(demo_visits(seed=seed))})
+    print(result)
+
+
+@app.command
+@with_options(Reading)
+def check(data: Path, /, **options: Any) -> None:
+    """Show how a table will be read, without fitting.
+
+    Parameters
+    ----------
+    data
+        Table with one row per visit.
+    """
+    print(dcm.check(data, **options))
+
+
+@app.command
+@with_options(Reading, Fitting)
+def fit(data: Path, /, *, out: Path, **options: Any) -> None:
+    """Fit a disease course map, and write model.json, subjects.csv and summary.json.
+
+    Parameters
+    ----------
+    data
+        Table with one row per visit.
+    out
+        Folder for the results.
+    """
+    from dcm.api.fit import FILES
+
+    check_writable([out / name for name in FILES], [data])
+    result = dcm.fit(data, **options)
+    result.save(out)
+    print(result)
+
+
+@app.command
+def show(model: Path, /, *, json: bool = False) -> None:
+    """Describe a model.
+
+    Parameters
+    ----------
+    model
+        A model.json, or a model saved by Leaspy.
+    json
+        Print the papers' parameters as JSON.
+    """
+    loaded = dcm.load(model)
+    print(jsons.dumps(loaded.to_dict(), indent=1) if json else loaded.show())
+
+
+@app.command
+@reads_visits
+def score(model: Path, data: Path, /, **options: Any) -> None:
+    """Print a model's marginal log-likelihood on a table, as JSON.
+
+    Parameters
+    ----------
+    model
+        A model.json, or a model saved by Leaspy.
+    data
+        Table with one row per visit.
+    """
+    print(jsons.dumps(dcm.load(model).score(data, **options)))
+
+
+@app.command
+@reads_visits
+def personalize(model: Path, data: Path, /, *, out: Path, **options: Any) -> None:
+    """Estimate each subject's subtype, onset, pace and sources.
+
+    Parameters
+    ----------
+    model
+        A model.json, or a model saved by Leaspy.
+    data
+        Table with one row per visit.
+    out
+        CSV file to write.
+    """
+    write_table(out, [model, data], lambda: dcm.load(model).personalize(data, **options))
+
+
+@app.command
+@reads_visits
+def predict(model: Path, data: Path, /, *, at: Path, out: Path, **options: Any) -> None:
+    """Forecast subjects' features, with 95% intervals.
+
+    Parameters
+    ----------
+    model
+        A model.json, or a model saved by Leaspy.
+    data
+        The visits so far.
+    at
+        Table of the ids and times to forecast at.
+    out
+        CSV file to write.
+    """
+    write_table(out, [model, data, at], lambda: dcm.load(model).predict(data, at, **options))
+
+
+@app.command
+def simulate(
+    model: Path,
+    /,
+    *,
+    subjects: int,
+    out: Path,
+    seed: int = 0,
+    visits: float | None = None,
+    interval: float | None = None,
+    effects: bool = False,
+) -> None:
+    """Simulate a new cohort, followed up like the fitted one.
+
+    Parameters
+    ----------
+    model
+        A model.json, or a model saved by Leaspy.
+    subjects
+        Number of subjects.
+    out
+        CSV file to write.
+    seed
+        Seed of the random draws.
+    visits
+        Mean number of visits. Default: that of the fitted cohort.
+    interval
+        Mean time between visits. Default: that of the fitted cohort.
+    effects
+        Add each subject's true subtype, tau, xi and sources.
+    """
+    settings = subjects, seed, visits, interval, effects
+    write_table(out, [model], lambda: dcm.load(model).simulate(*settings))

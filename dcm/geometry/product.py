@@ -1,0 +1,123 @@
+"""Product geometries: each feature follows its own monotone curve of one shared disease time."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+@dataclass(frozen=True)
+class Geometry(ABC):
+    """A metric that is flat in a chart, so that geodesics and their parallels are lines there.
+
+    Fields are static: they select the compiled program. What is learned goes in `metric`.
+    """
+
+    name: ClassVar[str]
+    has_asymptotes: ClassVar[bool] = True
+    is_flat: ClassVar[bool] = True  # each row of `reference` begins with level, rate and shifts
+
+    @abstractmethod
+    def link(self, score: Any) -> Any:
+        """From the chart to the unit scale, for NumPy and JAX arrays alike."""
+
+    @abstractmethod
+    def chart(self, value: np.ndarray) -> np.ndarray:
+        """The inverse of `link`."""
+
+    @abstractmethod
+    def slope(self, score: np.ndarray) -> np.ndarray:
+        """The derivative of `link`: it turns rates into `v0`, and shifts into the mixing matrix."""
+
+    def start_metric(self, n_features: int) -> np.ndarray:
+        return np.zeros((n_features, 0))
+
+    def log_prior(self, metric: Array) -> Array:
+        return jnp.zeros(())
+
+    def reference(self, level: Array, rate: Array, shifts: Array, metric: Array) -> Array:
+        """A row of coefficients per feature, solved once and shared by all subjects."""
+        return jnp.column_stack([level, rate, orthogonal(shifts, rate), metric])
+
+    def score(self, row: Array, stage: Array, sources: Array) -> Array:
+        """One feature in the chart, at disease time `stage` (equation 1 of the mixture paper).
+
+        The printed equation adds t0 to the stage, with which the curve would miss p0 at t0.
+        """
+        return sum((row[2 + j] * s for j, s in enumerate(sources)), row[0] + row[1] * stage)
+
+
+def orthogonal(shifts: Any, rate: Any) -> Any:
+    """The space shifts (d, q), less their part along the velocity (d,)."""
+    return shifts - rate[:, None] * (rate @ shifts) / (rate @ rate)
+
+
+@dataclass(frozen=True)
+class Logistic(Geometry):
+    """The metric 1 / (p (1 - p))² on each feature."""
+
+    name = "logistic"
+
+    def link(self, score: Any) -> Any:
+        return 0.5 + 0.5 * score.__array_namespace__().tanh(score / 2)
+
+    def chart(self, value: np.ndarray) -> np.ndarray:
+        return np.log(value / (1 - value))
+
+    def slope(self, score: np.ndarray) -> np.ndarray:
+        return 0.25 / np.cosh(score / 2) ** 2
+
+
+@dataclass(frozen=True)
+class Linear(Geometry):
+    """The Euclidean metric. The chart is scaled to touch the logistic one at mid-range."""
+
+    name = "linear"
+    has_asymptotes = False
+
+    def link(self, score: Any) -> Any:
+        return 0.5 + score / 4
+
+    def chart(self, value: np.ndarray) -> np.ndarray:
+        return 4 * (value - 0.5)
+
+    def slope(self, score: np.ndarray) -> np.ndarray:
+        return np.full_like(score, 0.25)
+
+
+@dataclass(frozen=True)
+class Shaped(Logistic):
+    """One learned metric per feature: the logit is a monotone spline of the flat coordinate.
+
+    `metric` holds the log of the spline's slope at each knot. Its prior is a random walk tied to
+    zero, the logistic curve, at both ends.
+    """
+
+    name = "shaped"
+    n_knots: int = 11
+    reach: float = 4.5
+    smoothness: float = 2.0
+
+    def start_metric(self, n_features: int) -> np.ndarray:
+        return np.zeros((n_features, self.n_knots))
+
+    def log_prior(self, metric: Array) -> Array:
+        return -self.smoothness / 2 * jnp.sum(jnp.diff(metric, prepend=0, append=0) ** 2)
+
+    def reference(self, level: Array, rate: Array, shifts: Array, metric: Array) -> Array:
+        return super().reference(level, rate, shifts, jnp.expm1(metric))
+
+    def score(self, row: Array, stage: Array, sources: Array) -> Array:
+        flat = super().score(row, stage, sources)
+        knots, gap = np.linspace(-self.reach, self.reach, self.n_knots + 2, retstep=True)
+
+        def ramp(x: Any) -> Array:
+            """The integral of a triangular bump."""
+            x = jnp.clip(x / float(gap), -1, 1)
+            return float(gap) * x * (1 - jnp.abs(x) / 2)
+
+        bumps = (ramp(flat - knot) - ramp(-knot) for knot in knots[1:-1].tolist())
+        return sum((row[2 + len(sources) + j] * bump for j, bump in enumerate(bumps)), flat)

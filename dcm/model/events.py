@@ -1,0 +1,79 @@
+"""Competing events on a subject's disease time ψ.
+
+Each cause has a row (a, log g, log w, γ, ζ...) and the cumulative hazard
+
+    log H = a + g w ln 4 log(softplus(ψ / w) / ln 2) + γ xi + ζ · sources.
+
+That is a Gompertz law well before ψ = 0 and a Weibull law well after, with a bend of width w.
+As w shrinks it becomes Leaspy's Weibull law, which allows no event before ψ = 0.
+"""
+
+import functools
+import math
+from statistics import NormalDist
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dcm.cohort import Events, Subjects
+from dcm.model.effects import Prior, time_warp
+
+LOG_TWO = math.log(2)
+
+
+def log_hazards(hazard: Array, z: Array, offset: Array) -> tuple[Array, Array]:
+    """The logs of each cause's cumulative hazard H and of H′ / H, both (..., e)."""
+    slope, width = 2 * LOG_TWO * jnp.exp(hazard[:, 1]), jnp.exp(hazard[:, 2])
+    bend = time_warp(z, offset)[..., None] / width
+    near = jnp.maximum(bend, -30)
+    softplus = jax.nn.softplus(near)
+    log_softplus = jnp.log(softplus)
+    level = hazard[:, 0] + (z[..., None, 1:] * hazard[:, 3:]).sum(-1)
+    log_cumulative = level + slope * width * (log_softplus + bend - near - math.log(LOG_TWO))
+    log_growth = jnp.log(slope) + near - softplus - log_softplus + z[..., 1:2]
+    return jnp.minimum(log_cumulative, 50), log_growth
+
+
+def log_survival(hazard: Array, z: Array, offset: Array) -> Array:
+    return -jnp.exp(log_hazards(hazard, z, offset)[0]).sum(-1)
+
+
+def _occurred(hazard: Array, events: Events) -> Array:
+    return events.cause[..., None] == np.arange(1, len(hazard) + 1)
+
+
+def log_event(hazard: Array, z: Array, events: Events) -> Array:
+    """The log-density of the event, or the log-probability of none so far."""
+    log_cumulative, log_growth = log_hazards(hazard, z, events.exit)
+    terms = _occurred(hazard, events) * (log_cumulative + log_growth) - jnp.exp(log_cumulative)
+    return terms.sum(-1)
+
+
+def event_roots(hazard: Array, z: Array, events: Events) -> Array:
+    """Terms whose Jacobian J gives the curvature of `log_event` as JᵀJ."""
+    log_cumulative, log_growth = log_hazards(hazard, z, events.exit)
+    occurred = _occurred(hazard, events)
+    weight = jax.lax.stop_gradient(jnp.sqrt((jnp.exp(log_cumulative) + occurred) / 2 + 1e-30))
+    return jnp.concatenate([weight * log_cumulative, occurred * log_growth], -1)
+
+
+def log_entry(prior: Prior, subjects: Subjects, n_points: int) -> Array:
+    """The log-probability of reaching the first visit free of events, over all effects."""
+    assert subjects.events is not None
+    z = prior.place(_normal_rule(n_points, prior.mean.shape[-1])[:, None], subjects)
+    log_alive = log_survival(prior.hazard, z, subjects.events.entry)
+    return jax.nn.logsumexp(log_alive, 0) - math.log(n_points)
+
+
+@functools.cache
+def _normal_rule(n_points: int, m: int) -> np.ndarray:
+    """Evenly spread points whose moments are a standard normal's up to the third."""
+    half = n_points // 2
+    steps = np.r_[1 / half, np.sqrt(np.arange(1, m) + np.e) % 1]
+    ranks = (np.outer(np.arange(half), steps) % 1).argsort(0).argsort(0)
+    points = np.vectorize(NormalDist().inv_cdf)((ranks + 0.5) / half)
+    points[:, 0] = np.vectorize(NormalDist().inv_cdf)(0.5 + (ranks[:, 0] + 0.5) / n_points)
+    points = np.linalg.solve(np.linalg.cholesky(points.T @ points / half), points.T).T
+    return np.r_[points, -points]

@@ -1,0 +1,190 @@
+"""The options of a fit, shared by Python and the command line."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+from dcm.errors import InputError
+
+GEOMETRIES = ("logistic", "linear", "shaped", "learned")
+STARTS = ("auto", "random", "single", "gmm")
+MOST_SUBTYPES, MOST_SOURCES, MOST_PARAMETERS = 20, 50, 16_000
+AUTO_SUBTYPES, AUTO_SOURCES = 8, 12  # where an automatic search ends
+
+
+class Counts(NamedTuple):
+    least: int
+    most: int
+    auto: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitting:
+    """What to fit, and how.
+
+    Parameters
+    ----------
+    sources
+        Ways in which subjects differ besides onset and pace: N, a span N-M, or auto. BIC chooses.
+    subtypes
+        Number of subtypes: K, a span K-L, or auto. BIC chooses.
+    geometry
+        Shape of the curves: logistic, linear, shaped (learned for each feature) or learned (a
+        Riemannian metric on up to three features).
+    seed
+        Seed of the random draws.
+    share
+        What subtypes have in common: noise, trajectory or both.
+    single_noise
+        One noise level for all features, as a share of their ranges, as in the papers.
+    shared_speed
+        One rate for all features, which then differ only in their timing.
+    algorithm
+        scoring, or gibbs for the mixture paper's own algorithm.
+    start
+        Start of a mixture: auto, random, single, gmm, or a model file.
+    labels
+        Column of groups from which the subtypes start.
+    tries
+        Most starts of a mixture. Default: 6, or 1 with gibbs or labels.
+    iterations
+        Most iterations before averaging; with gibbs, their number. Default: 400, or 4000.
+    amplitude
+        Amplitude b of the temperature, from 0 to 4.6. Default: 0, or 1 with gibbs.
+    phase
+        Phase of the temperature.
+    period
+        Period of the temperature, in iterations. Default: 8, or a hundredth of those of gibbs.
+    smoothness
+        How strongly a shaped or learned metric is smoothed. Default: a value that suits the data.
+    delta
+        Kernel width of the learned metric, as a share of the range.
+    kernel
+        Interpolation of the learned metric: log, or paper.
+    transport
+        Parallel transport with the learned metric: ode, or fanning.
+    descent
+        Update of the learned metric: newton, or line-search.
+    quiet
+        Show no progress.
+    """
+
+    sources: Any = "auto"
+    subtypes: Any = 1
+    geometry: Any = "logistic"
+    seed: int = 0
+    share: Sequence[str] = ()
+    single_noise: bool = False
+    shared_speed: bool = False
+    algorithm: str = "scoring"
+    start: Any = "auto"
+    labels: str | None = None
+    tries: int | None = None
+    iterations: int | None = None
+    amplitude: float | None = None
+    phase: float = 0.0
+    period: float | None = None
+    smoothness: float | None = None
+    delta: float | None = None
+    kernel: str = "log"
+    transport: str = "ode"
+    descent: str = "newton"
+    quiet: bool = False
+
+    def __post_init__(self) -> None:
+        share = self.share.split(",") if isinstance(self.share, str) else self.share or ()
+        object.__setattr__(self, "share", tuple(share))
+        for part in self.share:
+            check_choice("share", part, ("noise", "trajectory"))
+        if not hasattr(self.geometry, "link"):
+            check_choice("geometry", self.geometry, GEOMETRIES)
+        check_choice("algorithm", self.algorithm, ("scoring", "gibbs"))
+        check_choice("kernel", self.kernel, ("log", "paper"))
+        check_choice("transport", self.transport, ("ode", "fanning"))
+        check_choice("descent", self.descent, ("newton", "line-search"))
+        check_number("seed", self.seed, 0, 2**63, Integral)
+        check_number("phase", self.phase, 0, 1e6)
+        for name, least, most, kind in (
+            ("tries", 1, 1000, Integral),
+            ("iterations", 1, 10**6, Integral),
+            ("amplitude", 0, 4.6, Real),  # past it the temperature reaches zero
+            ("period", 1, 1e6, Real),
+            ("smoothness", 1e-3, 1e6, Real),
+            ("delta", 0.01, 1, Real),
+        ):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), least, most, kind)
+        self.source_counts(MOST_SOURCES + 1)
+        self.subtype_counts(10**9)
+
+    def check_size(self, n_subjects: int, n_features: int) -> None:
+        """Refuse a model that is too large, before any memory is spent on it."""
+        sources, subtypes = self.source_counts(n_features), self.subtype_counts(n_subjects)
+        q, c = (counts.least if counts.auto else counts.most for counts in (sources, subtypes))
+        if (size := c * n_features * (3 + q)) > MOST_PARAMETERS:
+            raise InputError(
+                f"The model would have about {size:,} parameters, and the limit is "
+                f"{MOST_PARAMETERS:,}. Use fewer --features, --sources or --subtypes."
+            )
+
+    def source_counts(self, n_features: int) -> Counts:
+        counts = _counts("sources", self.sources, 0, MOST_SOURCES) or Counts(0, AUTO_SOURCES, True)
+        if counts.least >= n_features:
+            raise InputError(
+                f"--sources must be less than the number of features, {n_features}. Use "
+                f"--sources {n_features - 1} or fewer, or --sources auto."
+            )
+        return counts._replace(most=min(counts.most, n_features - 1))
+
+    def subtype_counts(self, n_subjects: int) -> Counts:
+        counts = _counts("subtypes", self.subtypes, 1, MOST_SUBTYPES)
+        counts, most = counts or Counts(1, AUTO_SUBTYPES, True), max(1, n_subjects // 5)
+        if counts.least > most:
+            raise InputError(
+                f"{n_subjects} subjects are too few for {counts.least} subtypes, which need five "
+                f"each. Use --subtypes {most} or fewer."
+            )
+        return counts._replace(most=min(counts.most, most))
+
+
+def _counts(name: str, value: Any, least: int, most: int) -> Counts | None:
+    """None stands for auto."""
+    if isinstance(value, range | tuple | list) and len(value):
+        value = f"{value[0]}-{value[-1]}"
+    if (text := str(value).strip().lower()) == "auto":
+        return None
+    span = re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", text)
+    if not span or not least <= int(span[1]) <= int(span[2] or span[1]) <= most:
+        raise InputError(
+            f"--{name} is a number from {least} to the limit of {most}, a span such as 1-3, or "
+            f"auto, not {value!r}."
+        )
+    return Counts(int(span[1]), int(span[2] or span[1]))
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"--{name} is one of {', '.join(choices)}, not {value!r}.")
+
+
+def check_number(name: str, value: Any, least: float, most: float, kind: Any = Real) -> None:
+    if not (isinstance(value, kind) and least <= value <= most and math.isfinite(value)):
+        noun = "a whole number" if kind is Integral else "a number"
+        raise InputError(f"--{name} is {noun} from {least:,.12g} to {most:,.12g}, not {value!r}.")
+
+
+def split(options: dict[str, Any], *groups: type) -> list[Any]:
+    """One instance of each dataclass, from the keywords that are its fields."""
+    known = [[field.name for field in fields(group)] for group in groups]
+    names = [name for group in known for name in group]
+    for name in options.keys() - set(names):
+        guess = "".join(f" Did you mean {near}?" for near in get_close_matches(name, names, 1))
+        raise InputError(f"There is no option {name}.{guess}")
+    return [
+        group(**{name: options[name] for name in own if name in options})
+        for group, own in zip(groups, known, strict=True)
+    ]

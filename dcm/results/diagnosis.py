@@ -1,0 +1,60 @@
+"""What is doubtful about a fit, in plain sentences."""
+
+from itertools import combinations
+
+import numpy as np
+
+from dcm.cohort import Cohort
+from dcm.inference.posterior import Posterior
+from dcm.model.parameters import LEAST_NOISE
+from dcm.results.fitted import Fitted
+from dcm.tables.wording import listed
+
+FEWEST_MEMBERS = 5
+LEAST_DIVERGENCE = 0.5  # Jeffreys divergence per subject; below it, an AUC is under 0.7
+LEAST_CHANGE = 0.75  # times the noise
+
+
+def subtype_notes(posterior: Posterior) -> list[str]:
+    membership, notes = posterior.membership, []
+    sizes = np.minimum(
+        membership.sum(0), np.bincount(membership.argmax(1), minlength=membership.shape[1])
+    )
+    is_empty = membership.sum(0) < max(FEWEST_MEMBERS, 0.005 * len(membership))
+    for c in np.flatnonzero(is_empty) if len(sizes) > 1 else ():
+        notes.append(
+            f"Subtype {c + 1} is empty or nearly so, with {sizes[c]:.0f} subjects. Fit fewer subtypes."
+        )
+    for a, b in combinations(np.flatnonzero(~is_empty), 2):
+        log_ratio = posterior.log_joint[:, a] - posterior.log_joint[:, b]
+        means = [np.average(log_ratio, weights=membership[:, c]) for c in (a, b)]
+        if means[0] - means[1] < LEAST_DIVERGENCE:
+            notes.append(
+                f"Subtype {b + 1} is a duplicate of subtype {a + 1}: subjects cannot be told apart "
+                "between them. Fit fewer subtypes."
+            )
+    return notes
+
+
+def feature_notes(fitted: Fitted, cohort: Cohort, posterior: Posterior) -> list[str]:
+    """Compares each feature's change over the stages that the cohort covers with its noise."""
+    names, changes, noises = np.array(fitted.schema.names), [], []
+    for c, subtype in enumerate(fitted.subtypes):
+        effects, typical = posterior.mean[cohort.subject, c], subtype.prior.mean[0]
+        stages = np.exp(effects[:, 1] - typical[1]) * (cohort.times - effects[:, 0])
+        weights = posterior.membership[cohort.subject, c] + 1e-12
+        ends = np.quantile(stages, [0.02, 0.98], method="inverted_cdf", weights=weights)
+        early, late = fitted.curves(c, typical, typical[0] + ends)
+        noisy = [outcome.n_noise > 0 for outcome in fitted.likelihood.outcomes]
+        noises.append(np.where(noisy, np.exp(subtype.noise[:, 0]), 0.1))
+        changes.append((late - early) / noises[-1])
+    notes = []
+    if (flat := names[np.max(changes, 0) < LEAST_CHANGE]).size:
+        verb = "do not progress: their" if len(flat) > 1 else "does not progress: its"
+        notes.append(f"{listed(flat)} {verb} change over the whole course is less than the noise.")
+    if (exact := names[np.min(noises, 0) < 3 * LEAST_NOISE]).size:
+        notes.append(
+            f"The noise of {listed(exact)} fell to almost nothing, so the likelihood and the "
+            "intervals are unreliable. Look for a copied column, or for many equal values."
+        )
+    return notes

@@ -1,0 +1,70 @@
+"""Run the loop, block by block, until it has converged."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from dcm.model.parameters import flatten
+from dcm.saem.loop import Algorithm, Problem, SaemState, Trace, run
+from dcm.saem.schedules import Schedule
+
+DRIFT_PER_PARAMETER = 0.02  # log-likelihood that the last half of the burn-in may still gain
+LOSS_PER_PARAMETER = 0.003  # log-likelihood that sampling noise may cost after averaging
+MOST_AVERAGED = 200
+
+
+class Patience(NamedTuple):
+    least: int = 0  # iterations of burn-in
+    most: int = 400
+    slack: float = 1.0  # multiplies the drift that is tolerated
+    average: bool = True
+
+
+class Run:
+    """A state, and the trace of the iterations that led to it."""
+
+    def __init__(
+        self, algorithm: Algorithm, state: SaemState, problem: Problem, tell: Callable[[int], None]
+    ) -> None:
+        self.algorithm, self.state, self.problem, self.tell = algorithm, state, problem, tell
+        self.blocks: list[Trace] = []
+
+    @property
+    def k(self) -> int:
+        return int(self.state.k)
+
+    @property
+    def trace(self) -> Trace:
+        return jax.tree.map(lambda *x: np.concatenate(x), *self.blocks)
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.blocks[-1].log_data[-1]))
+
+    def advance(self, schedule: Schedule, until: int) -> None:
+        while self.k < until:
+            self.state, trace = run(self.algorithm, self.state, self.problem, schedule)
+            self.blocks.append(trace)
+            self.tell(self.k)
+
+    def window(self) -> tuple[float, float]:
+        """What the last half of the run gained in log-likelihood, and the jitter of one step."""
+        trace, width = self.trace, max(self.algorithm.block, self.k // 2)
+        score, step = trace.score[-width:], trace.step[-width:]
+        return width * score.mean(0) @ step.mean(0), float(np.median((score * step).sum(1)))
+
+    def converge(self, schedule: Schedule, patience: Patience) -> bool:
+        """Burn in until the steps cancel out, then average their noise away."""
+        n_free = flatten(self.problem.free).sum()
+        tolerance = patience.slack * max(0.5, DRIFT_PER_PARAMETER * n_free)
+        self.advance(schedule, max(patience.least, self.k + 1))
+        while (drifting := self.window()[0] > tolerance) and self.k < patience.most:
+            self.advance(schedule, self.k + 1)
+        if patience.average and self.is_finite:
+            needed = math.ceil(np.nan_to_num(self.window()[1]) / (LOSS_PER_PARAMETER * n_free))
+            averaging = schedule._replace(burn_in=self.k, amplitude=0.0)
+            self.advance(averaging, self.k + min(max(needed, 1), MOST_AVERAGED))
+        return self.is_finite and not drifting

@@ -1,0 +1,139 @@
+"""One SAEM run from one start, and what is known of its result."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from dcm.cohort import Cohort, Packed
+from dcm.compiler import threads
+from dcm.inference.posterior import Posterior, infer, warm_up
+from dcm.model.parameters import Parameters
+from dcm.options import Fitting
+from dcm.progress import report
+from dcm.saem.convergence import Patience, Run
+from dcm.saem.gibbs import Gibbs
+from dcm.saem.loop import Algorithm, Problem, SaemState
+from dcm.saem.schedules import Schedule
+from dcm.saem.scoring import Scoring
+from dcm.search.starts import Start
+from dcm.search.structure import Structure, canonical, count_parameters
+
+HOLD = 3  # iterations for which starting labels are kept, or a fortieth of the paper's
+GIBBS_ITERATIONS = 4000
+GIBBS_BURN_IN = 0.8
+TEMPERED_PERIODS = 5
+
+
+@dataclass(eq=False)
+class Estimate:
+    """Sources past `n_sources` are idle: they let several counts share one compiled program."""
+
+    estimator: "Estimator"
+    parameters: Parameters
+    n_sources: int
+    converged: bool
+    trace: np.ndarray  # (iterations, 2) the papers' fit and regularisation
+
+    @cached_property
+    def free(self) -> Parameters:
+        return self.estimator.structure.free(self.parameters, self.n_sources)
+
+    @property
+    def n_parameters(self) -> int:
+        return count_parameters(self.free, self.n_sources)
+
+    @cached_property
+    def rough(self) -> Posterior:
+        return self.estimator.infer(self.parameters, refine=False)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.estimator.infer(self.parameters)
+
+    @property
+    def is_scored(self) -> bool:
+        return "posterior" in vars(self)
+
+    @property
+    def height(self) -> float:
+        """The log-likelihood, precisely enough to rank starts."""
+        return float(np.nan_to_num(self.rough.log_likelihood.sum(), nan=-np.inf))
+
+    @property
+    def bic(self) -> float:
+        penalty = self.n_parameters * np.log(self.estimator.cohort.n_subjects)
+        return float(np.nan_to_num(penalty - 2 * self.posterior.log_likelihood.sum(), nan=np.inf))
+
+
+@dataclass(eq=False)
+class Estimator:
+    structure: Structure
+    cohort: Cohort
+    options: Fitting
+    warmed: set[int] = field(default_factory=set)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.options.seed)
+
+    @cached_property
+    def scoring(self) -> Algorithm:
+        return Scoring(self.structure.likelihood)
+
+    @cached_property
+    def packed(self) -> Packed:
+        return self.cohort.pack()
+
+    def infer(self, parameters: Parameters, refine: bool = True) -> Posterior:
+        return infer(self.structure.likelihood, parameters, self.cohort, refine=refine)
+
+    def estimate(self, start: Start, n_sources: int, patience: Patience) -> Estimate:
+        parameters = self.structure.constrain(start.parameters, n_sources)
+        if parameters.n_sources not in self.warmed:
+            self.warmed.add(parameters.n_sources)
+            threads().submit(warm_up, self.structure.likelihood, parameters, self.cohort)
+        fit = self._by_gibbs if self.options.algorithm == "gibbs" else self._by_scoring
+        run, converged = fit(Start(parameters, start.labels), n_sources, patience)
+        found = run.state.parameters
+        found = canonical(found.with_sources(n_sources), self.structure.likelihood.geometry.is_flat)
+        trace = np.c_[run.trace.log_data, run.trace.log_prior]
+        return Estimate(self, found.with_sources(parameters.n_sources), n_sources, converged, trace)
+
+    def _begin(self, algorithm: Algorithm, packed: Packed, start: Start, n_sources: int) -> Run:
+        parameters, c = start.parameters, start.parameters.n_subtypes
+        log_allowed = np.zeros((len(packed.slots), c, packed.slots.shape[1]))
+        if start.labels is not None:
+            log_allowed -= 1e6 * (start.labels[packed.slots][:, None] != np.arange(c)[:, None])
+        free = self.structure.free(parameters, n_sources)
+        key = self.rng.integers(2**32, size=2, dtype=np.uint32)
+        return Run(
+            algorithm,
+            SaemState(parameters, algorithm.latents(parameters, packed), key, np.array(0)),
+            Problem(packed.batches, packed.n_batches, free, log_allowed),
+            lambda k: report(f"Subtypes: {c}, sources: {n_sources}, iteration {k}"),
+        )
+
+    def _by_scoring(self, start: Start, n_sources: int, patience: Patience) -> tuple[Run, bool]:
+        options, run = self.options, self._begin(self.scoring, self.packed, start, n_sources)
+        schedule = Schedule(hold=HOLD)
+        if options.amplitude:
+            period = options.period or 8.0
+            tempered = Schedule(schedule.burn_in, HOLD, options.amplitude, options.phase, period)
+            run.advance(tempered, min(round(TEMPERED_PERIODS * period), patience.most))
+        most = options.iterations or patience.most + run.k
+        return run, run.converge(schedule, patience._replace(most=most))
+
+    def _by_gibbs(self, start: Start, n_sources: int, patience: Patience) -> tuple[Run, bool]:
+        options, algorithm = self.options, Gibbs(self.structure.likelihood)
+        run = self._begin(algorithm, algorithm.pack(self.cohort), start, n_sources)
+        n = options.iterations or GIBBS_ITERATIONS
+        amplitude = 1.0 if options.amplitude is None else options.amplitude
+        shape = amplitude, options.phase, options.period or n / 100
+        run.advance(Schedule(round(GIBBS_BURN_IN * n), n // 40, *shape), n)
+
+        # Random walks stall without a sign, so ask how far a scoring step would still go.
+        probe = self._begin(self.scoring, self.packed, Start(run.state.parameters), n_sources)
+        probe.advance(Schedule(burn_in=-(2**30)), 2 * self.scoring.block)
+        remaining = probe.window()[0] / self.scoring.block
+        return run, bool(remaining < max(1, 0.05 * sum(x.sum() for x in probe.problem.free)))

@@ -1,0 +1,86 @@
+"""Which parameters are shared and which are free, and their one canonical form."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from dcm.geometry.product import orthogonal
+from dcm.model.likelihood import Likelihood
+from dcm.model.parameters import Parameters
+
+TRAJECTORY = ("level", "log_rate", "shifts")
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    likelihood: Likelihood
+    free_ends: np.ndarray  # (d, 2) whether each asymptote is estimated
+    share: tuple[str, ...] = ()  # between subtypes: noise, trajectory
+    single_noise: bool = False
+    shared_speed: bool = False
+
+    def free(self, parameters: Parameters, n_sources: int) -> Parameters:
+        """1 for what is estimated. Sources past the first `n_sources` stay idle."""
+        free = jax.tree.map(np.ones_like, parameters.with_sources(n_sources))
+        free = free.with_sources(parameters.n_sources)
+        free.mean[:, 0, 1:] *= self._offsets(parameters.n_subtypes)[:, None]
+        outcomes, has_ends = self.likelihood.outcomes, self.likelihood.has_ends
+        free.form[0] = np.arange(free.form.shape[2]) < np.c_[[o.n_form for o in outcomes]]
+        if has_ends.any():
+            free.form[0, has_ends, :2] = self.free_ends[has_ends]
+        noisy = np.arange(free.noise.shape[2]) < np.c_[[o.n_noise for o in outcomes]]
+        free.noise[:] = noisy.any(0) if self.single_noise else noisy
+        return free
+
+    def _offsets(self, n_subtypes: int) -> np.ndarray:
+        """Subtypes on one trajectory differ by the means of xi and the sources, as in Leaspy."""
+        return (np.arange(n_subtypes) > 0) & ("trajectory" in self.share)
+
+    def constrain(self, parameters: Parameters, n_sources: int) -> Parameters:
+        """Pool what is shared, and zero what is not estimated."""
+        pooled = {
+            name: getattr(parameters, name).mean(0, keepdims=True)
+            for name in ("noise",) * ("noise" in self.share)
+            + TRAJECTORY * ("trajectory" in self.share)
+        }
+        parameters = parameters._replace(**pooled)
+        for name, single in (("noise", self.single_noise), ("log_rate", self.shared_speed)):
+            if single:
+                mean = getattr(parameters, name).mean(1, keepdims=True)
+                parameters = parameters._replace(**{name: mean})
+        return jax.tree.map(np.multiply, parameters, self.free(parameters, n_sources))
+
+
+def count_parameters(free: Parameters, n_sources: int) -> int:
+    """Less the shifts along the velocity, the sources' rotations, and the weights' sum."""
+    gauges = len(free.shifts) * n_sources * (n_sources + 1) // 2 + free.log_weight.shape[1]
+    return int(sum(x.sum() for x in free)) - gauges
+
+
+def canonical(parameters: Parameters, is_flat: bool) -> Parameters:
+    """The same model, with sources by falling strength and each one's largest loading positive."""
+    shifts, d = parameters.shifts, parameters.level.shape[1]
+    if is_flat:
+        rates = np.broadcast_to(np.exp(parameters.log_rate), (len(shifts), d))
+        shifts = np.stack(list(map(orthogonal, shifts, rates)))
+    rotation = np.linalg.svd(shifts, full_matrices=False)[2].mT
+    turned = shifts @ rotation
+    if turned.size:
+        # Rounding must not choose between two loadings of one size.
+        largest = (np.abs(turned) * (1 + 1e-6 * np.arange(d))[:, None]).argmax(1, keepdims=True)
+        rotation = rotation * np.where(np.take_along_axis(turned, largest, 1) < 0, -1, 1)
+    return rotate(parameters._replace(shifts=shifts), rotation)
+
+
+def rotate(parameters: Parameters, rotation: np.ndarray) -> Parameters:
+    """Turn the sources by (c, q, q), which changes no likelihood."""
+
+    def turn(x: np.ndarray, kept: int) -> np.ndarray:
+        return np.concatenate([x[..., :kept], x[..., kept:] @ rotation], -1)
+
+    return parameters._replace(
+        shifts=turn(parameters.shifts, 0),
+        mean=turn(parameters.mean, 2),
+        hazard=turn(parameters.hazard, 4),
+    )

@@ -1,0 +1,114 @@
+"""Models that dcm did not save: the papers' parameters, and Leaspy's files."""
+
+from typing import Any
+
+import numpy as np
+
+from dcm.errors import InputError
+from dcm.store.record import Design, Record
+from dcm.tables import Feature, Schema
+
+
+def _numbers(fields: Any, name: str, size: int | None = None, positive: bool = False) -> np.ndarray:
+    try:
+        values = np.array(fields[name], float).ravel()
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise InputError(f"the field {name} is missing or is not numeric") from None
+    if size is not None and values.size != size:
+        raise InputError(f"the field {name} has {values.size} numbers where {size} are needed")
+    if not np.isfinite(values).all() or (positive and (values <= 0).any()):
+        raise InputError(f"the field {name} must be finite{' and above 0' * positive}")
+    return values
+
+
+def _names(document: dict[str, Any]) -> list[str]:
+    names = document.get("features")
+    is_text = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    if not (names and is_text and len(set(names)) == len(names)):
+        raise InputError("the field features must list different names")
+    return names
+
+
+def from_papers(document: dict[str, Any]) -> Record:
+    """The form that `dcm show --json` prints for Gaussian logistic and linear models."""
+    names, subtypes = _names(document), document["subtypes"]
+    geometry, d = document.get("geometry", "logistic"), len(names)
+    plain = {"features", "best", "worst", "subtypes", "geometry"}
+    if geometry not in ("logistic", "linear") or document.keys() - plain:
+        raise InputError("it is only a summary of a richer model. Use that fit's model.json")
+    if not (isinstance(subtypes, list) and subtypes):
+        raise InputError("the field subtypes must list at least one")
+    best, worst = _numbers(document, "best", d), _numbers(document, "worst", d)
+    if (best == worst).any():
+        raise InputError("the fields best and worst must differ")
+
+    def each(name: str, size: int, positive: bool = True) -> np.ndarray:
+        return np.stack([_numbers(subtype, name, size, positive) for subtype in subtypes])
+
+    c, q = len(subtypes), _numbers(subtypes[0], "mixing_matrix").size // d
+    p0, t0, sigma_tau = each("p0", d, False), each("t0", 1, False), each("sigma_tau", 1)
+    if geometry == "linear":
+        level, slope = 4 * (p0 - 0.5), np.full_like(p0, 0.25)
+    elif ((p0 > 0) & (p0 < 1)).all():
+        level, slope = np.log(p0 / (1 - p0)), p0 * (1 - p0)
+    else:
+        raise InputError("the field p0 must lie between 0 and 1")
+    origin, unit = float(t0.mean()), float(sigma_tau.mean())
+    rate = each("v0", d) / slope * unit
+    shifts = each("mixing_matrix", d * q, False).reshape(c, d, q) / slope[..., None]
+    along = np.abs(rate[:, None] @ shifts)[:, 0] / np.linalg.norm(rate, axis=1)[:, None]
+    if (along > 0.02 * np.linalg.norm(shifts, axis=1) + 1e-9).any():
+        raise InputError("the field mixing_matrix is not orthogonal to v0 in the metric")
+    parameters = {
+        "level": level,
+        "log_rate": np.log(rate),
+        "shifts": shifts,
+        "metric": np.zeros((1, d, 0)),
+        "form": np.zeros((1, d, 0)),
+        "noise": np.log(each("noise_std", d) / np.abs(worst - best))[..., None],
+        "mean": np.pad((t0 - origin) / unit, ((0, 0), (0, 1 + q)))[:, None],
+        "log_sigma": np.log(np.c_[sigma_tau / unit, each("sigma_xi", 1)]),
+        "hazard": np.zeros((c, 0, 4 + q)),
+        "log_weight": np.log(each("weight", 1)),
+    }
+    free = {name: np.ones_like(x) for name, x in parameters.items()}
+    free["mean"][..., 1:] = 0
+    ends = zip(names, best.tolist(), worst.tolist(), strict=True)
+    schema = Schema(
+        "id",
+        "age",
+        tuple(Feature(*end, asked=True) for end in ends),
+        first_time=origin - 5 * unit,
+        last_time=origin + 5 * unit,
+    )
+    interval = float(0.25 * unit / rate.mean())
+    design = Design(origin - 2 * interval, 0.7 * unit, interval=interval)
+    return Record(schema, {"name": geometry}, origin, unit, parameters, free, design)
+
+
+def from_leaspy(document: dict[str, Any]) -> Record:
+    kind, saved, noise = (document.get(name) for name in ("name", "parameters", "obs_models"))
+    if kind not in ("logistic", "linear"):
+        raise InputError(f"dcm reads Leaspy's logistic and linear models, and this is {kind!r}")
+    if noise not in ({"y": "gaussian-diagonal"}, {"y": "gaussian-scalar"}):
+        raise InputError(f"dcm reads Leaspy's Gaussian noise, and obs_models is {noise!r}")
+    d = len(names := _names(document))
+    if kind == "linear":
+        p0 = _numbers(saved, "g_mean", d)
+    else:
+        p0 = 1 / (1 + np.exp(_numbers(saved, "log_g_mean", d)))
+    n_sources = int(_numbers(document, "source_dimension", 1)[0]) if d > 1 else 0
+    mixing = _numbers(saved, "mixing_matrix", d * n_sources) if n_sources else np.zeros(0)
+    n_noises = 1 if _numbers(saved, "noise_std").size == 1 else d
+    subtype = {
+        "weight": 1,
+        "t0": _numbers(saved, "tau_mean", 1),
+        "p0": p0,
+        "v0": np.exp(_numbers(saved, "log_v0_mean", d)),
+        "mixing_matrix": mixing.reshape(n_sources, d).T,
+        "sigma_tau": _numbers(saved, "tau_std", 1, True),
+        "sigma_xi": _numbers(saved, "xi_std", 1, True),
+        "noise_std": np.broadcast_to(_numbers(saved, "noise_std", n_noises, True), d),
+    }
+    scale = {"features": names, "best": [0] * d, "worst": [1] * d}
+    return from_papers(scale | {"geometry": kind, "subtypes": [subtype]})

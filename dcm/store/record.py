@@ -1,0 +1,165 @@
+"""The model file: plain data, with a format version and a checksum of each field."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dcm import __version__
+from dcm.errors import InputError
+from dcm.tables import Event, Feature, Schema, Term
+
+FORMAT_VERSION = 1
+_AXES = {
+    "level": "cd",
+    "log_rate": "cd",
+    "shifts": "cdq",
+    "metric": None,
+    "form": "cdr",
+    "noise": "cds",
+    "mean": "cxm",
+    "log_sigma": "c2",
+    "hazard": "ceh",
+    "log_weight": "cx",
+}
+
+
+@dataclass(frozen=True)
+class Design:
+    """The fitted cohort's follow-up, in the user's time, from which simulations are drawn."""
+
+    first_mean: float
+    first_sd: float
+    visits: float = 5.0
+    interval: float = 1.0
+    terminal: bool = True  # no visit follows an event
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    schema: Schema
+    geometry: dict[str, Any]  # its name and settings
+    origin: float  # the core's time is (time - origin) / unit
+    unit: float
+    parameters: dict[str, np.ndarray]  # the fields of `Parameters`
+    free: dict[str, np.ndarray]  # 1 for each that was estimated
+    design: Design
+    batch: tuple[int, int] = (256, 1024)
+    settings: dict[str, Any] = field(default_factory=dict)  # the options of the fit
+    outcomes: dict[str, Any] = field(default_factory=dict)  # fields of any from outside dcm
+
+
+def to_json(record: Record) -> str:
+    document = {"format_version": FORMAT_VERSION, "dcm_version": __version__} | asdict(record)
+    for group in ("parameters", "free"):
+        document[group] = {
+            name: {"shape": list(x.shape), "values": x.ravel().tolist()}
+            for name, x in document[group].items()
+        }
+    document["checksums"] = _checksums(document)
+    lines = (f" {json.dumps(name)}: {_indented(value)}" for name, value in document.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _indented(value: Any) -> str:
+    """One line for each field that has a checksum."""
+    if not (isinstance(value, dict) and value):
+        return json.dumps(value, allow_nan=False)
+    lines = (f"  {json.dumps(k)}: {json.dumps(x, allow_nan=False)}" for k, x in value.items())
+    return "{\n" + ",\n".join(lines) + "\n }"
+
+
+def _checksums(document: dict[str, Any]) -> dict[str, str]:
+    """Blind to layout, and to a tool that writes 30.0 as 30."""
+    fields = {}
+    for name, value in document.items():
+        inner = value.items() if isinstance(value, dict) else [("", value)]
+        fields |= {f"{name}.{key}".rstrip("."): x for key, x in inner if name != "checksums"}
+
+    def digest(value: Any) -> str:
+        plain = json.loads(json.dumps(value), parse_int=float, parse_float=lambda x: float(x) + 0)
+        return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:12]
+
+    return {name: digest(value) for name, value in fields.items()}
+
+
+def from_document(document: dict[str, Any]) -> Record:
+    version = document.get("format_version")
+    if type(version) is not int or version < 1:
+        raise InputError("format_version is missing or is not a version, so dcm did not write it")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"its format_version is {version}, and this dcm reads up to {FORMAT_VERSION}. "
+            "Upgrade dcm"
+        )
+    written, found = document.get("checksums"), _checksums(document)
+    if not isinstance(written, dict):
+        raise InputError("the field checksums is missing. Restore the file, or fit again")
+    for name in [*written, *found]:
+        if written.get(name) != found.get(name):
+            fault = "was edited" if name in found else "is missing"
+            raise InputError(f"the field {name} {fault}. Restore the file, or fit again")
+    try:
+        return _build(document)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"a field is malformed ({error}). Fit again") from None
+
+
+def _build(document: dict[str, Any]) -> Record:
+    def made(kind: Any, fields: dict[str, Any]) -> Any:
+        return kind(**{k: tuple(x) if isinstance(x, list) else x for k, x in fields.items()})
+
+    saved = document["schema"]
+    parts = {
+        "features": [made(Feature, x) for x in saved["features"]],
+        "terms": [made(Term, x) for x in saved["terms"]],
+        "event": saved["event"] and made(Event, saved["event"]),
+    }
+    arrays = {
+        group: {
+            name: np.array(document[group][name]["values"], float).reshape(
+                document[group][name]["shape"]
+            )
+            for name in _AXES
+        }
+        for group in ("parameters", "free")
+    }
+    record = Record(
+        made(Schema, saved | parts),
+        dict(document["geometry"]),
+        float(document["origin"]),
+        float(document["unit"]),
+        arrays["parameters"],
+        arrays["free"],
+        made(Design, document["design"]),
+        (int(document["batch"][0]), int(document["batch"][1])),
+        dict(document["settings"]),
+        dict(document["outcomes"]),
+    )
+    check_shapes(record)
+    return record
+
+
+def check_shapes(record: Record) -> None:
+    schema, q = record.schema, record.parameters["shifts"].shape[-1]
+    sizes = {
+        "c": (1, len(record.parameters["log_weight"])),
+        "d": (1, len(schema.features)),
+        "x": (1 + len(schema.terms),),
+        "e": (len(schema.event.causes) if schema.event else 0,),
+        "m": (2 + q,),
+        "h": (4 + q,),
+        "2": (2,),
+    }
+    for name, axes in _AXES.items():
+        x = record.parameters[name]
+        fits = axes is None or (
+            x.ndim == len(axes)
+            and all(n in sizes.get(axis, (n,)) for axis, n in zip(axes, x.shape, strict=True))
+        )
+        if not (fits and np.isfinite(x).all() and x.shape == record.free[name].shape):
+            raise InputError(f"parameters.{name} has the wrong shape, or is not finite")
