@@ -17,6 +17,13 @@ __all__ = ["Fit", "Fitting", "InputError", "Model", "Reading", "check", "demo", 
 
 # Imported on first use, so that `dcm --help` waits for neither pandas nor JAX.
 _HOMES = {
+    "api.backtest": ["backtest"],
+    "api.compare": ["compare"],
+    "api.report": ["report"],
+    "api.subtypes": ["lrt", "stability"],
+    "api.sweep": ["sweep"],
+    "api.trial": ["trial"],
+    "api.uncertainty": ["uncertainty", "stage"],
     "api.demo": ["demo"],
     "api.fit": ["Fit", "check", "fit"],
     "api.model": ["Model", "load"],

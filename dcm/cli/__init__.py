@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
+from dcm.cli import commands, forecasting, planning, subtyping  # noqa: F401
+from dcm.cli.app import app
 from dcm.cli.cache import enable_cache
-from dcm.cli.commands import app
 from dcm.errors import InputError
 
 

@@ -1,41 +1,15 @@
-"""The commands. Each reads its options, calls the Python verb of the same name, and writes."""
+"""The main commands. Each reads its options, calls the Python verb of the same name, and writes."""
 
 import json as jsons
-import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from cyclopts import App, Parameter
+from typing import Any
 
 import dcm
+from dcm.cli.app import app, reads_visits, write_table
 from dcm.cli.flags import with_options
 from dcm.files import check_writable, write_files
 from dcm.options import Fitting
 from dcm.reading import Reading
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-app = App(
-    "dcm",
-    help=dcm.__doc__,
-    version=dcm.__version__,
-    help_format="plaintext",
-    default_parameter=Parameter(negative=()),
-    suppress_keyboard_interrupt=False,
-)
-SET_BY_MODEL = ("features", "ranges", "log", "outcome", "covariates", "event")
-reads_visits = with_options(Reading, without=SET_BY_MODEL)
-
-
-def write_table(out: Path, inputs: list[Path], make: Callable[[], "pd.DataFrame"]) -> None:
-    from dcm.tables import to_csv
-
-    check_writable([out], [*inputs, *(path / "model.json" for path in inputs)])
-    table = make()
-    write_files({out: to_csv(table)})
-    print(f"Wrote {len(table):,} rows to {out}.", file=sys.stderr)
 
 
 @app.command

@@ -1,6 +1,6 @@
 """From checked visits to a fitted model and its summary."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import pandas as pd
 
 from dcm.cohort import Cohort
 from dcm.errors import InputError
-from dcm.geometry import Geometry
 from dcm.inference.posterior import Posterior
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters
@@ -19,10 +18,10 @@ from dcm.results.fitted import (
     Fitted,
     censored_features,
     free_ends,
-    make_geometry,
     make_outcomes,
     to_cohort,
 )
+from dcm.results.metric import geometry_of
 from dcm.results.simulated import design_of
 from dcm.results.subjects import score, subjects_table
 from dcm.search.estimator import Estimate, Estimator
@@ -51,20 +50,12 @@ class Result:
     trace: pd.DataFrame
 
 
-def geometry_of(options: Fitting) -> Geometry:
-    if isinstance(options.geometry, Geometry):
-        return options.geometry
-    geometry = make_geometry({"name": options.geometry})
-    given = {field.name: getattr(options, field.name, None) for field in fields(geometry)}
-    return replace(geometry, **{name: x for name, x in given.items() if x is not None})
-
-
 def prepare(task: Task) -> tuple[Search, float, float]:
     """The search, and the origin and unit of its time."""
     visits, options, schema = task.visits, task.options, task.visits.schema
     times = np.sort(visits.times)
     origin, unit = float(times.mean()), float(times.std())
-    cohort, geometry = to_cohort(visits, origin, unit), geometry_of(options)
+    cohort, geometry = to_cohort(visits, origin, unit), geometry_of(options, visits)
     censored = censored_features(schema, visits.side)
     likelihood = Likelihood(geometry, make_outcomes(schema, geometry, task.outcomes, censored))
     _check_combination(likelihood, cohort, options)

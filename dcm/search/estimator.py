@@ -14,8 +14,8 @@ from dcm.progress import report
 from dcm.saem.convergence import Patience, Run
 from dcm.saem.gibbs import Gibbs
 from dcm.saem.loop import Algorithm, Problem, SaemState
+from dcm.saem.metric import scoring_for
 from dcm.saem.schedules import Schedule
-from dcm.saem.scoring import Scoring
 from dcm.search.starts import Start
 from dcm.search.structure import Structure, canonical, count_parameters
 
@@ -79,7 +79,7 @@ class Estimator:
 
     @cached_property
     def scoring(self) -> Algorithm:
-        return Scoring(self.structure.likelihood)
+        return scoring_for(self.structure.likelihood)
 
     @cached_property
     def packed(self) -> Packed:

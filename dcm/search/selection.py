@@ -12,7 +12,7 @@ from dcm.saem.convergence import Patience
 from dcm.search import starts
 from dcm.search.estimator import Estimate, Estimator
 from dcm.search.gmm import cluster
-from dcm.search.moments import from_moments
+from dcm.search.guess import first_guess
 from dcm.search.starts import Start
 
 FIRST_SOURCES = 3  # where an automatic search begins
@@ -74,8 +74,7 @@ class Search:
         return self.found[c, q]
 
     def guess(self, q: int) -> Parameters:
-        likelihood, cohort = self.estimator.structure.likelihood, self.estimator.cohort
-        return from_moments(likelihood, cohort, q).with_sources(self._width(q))
+        return first_guess(self.estimator, q).with_sources(self._width(q))
 
     def _resized(self, parameters: Parameters, had: int, q: int) -> Parameters:
         """Drop the weakest sources, or add some that are just strong enough to grow."""

@@ -1,0 +1,1 @@
+"""The commands that test and present a model."""

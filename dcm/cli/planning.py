@@ -1,0 +1,1 @@
+"""The commands for standard errors and trials."""

@@ -1,0 +1,70 @@
+"""The command line and the results page that every study has."""
+
+import argparse
+import os
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    command: str
+    out: Path
+    quick: bool
+    shared: Path  # holds data/ and check/, which are not part of the project
+    arguments: argparse.Namespace
+
+    def write(
+        self, title: str, *blocks: str | pd.DataFrame, seeds: str, figure: Any = None
+    ) -> None:
+        """Write NAME.md from paragraphs and tables, and NAME.png from a matplotlib figure."""
+        self.out.mkdir(parents=True, exist_ok=True)
+        parts = [f"# {title}", *(x if isinstance(x, str) else markdown(x) for x in blocks)]
+        if figure is not None:
+            figure.savefig(self.out / f"{self.name}.png", dpi=110)
+            parts.append(f"![{title}]({self.name}.png)")
+        versions = ", ".join(
+            f"{name} {version(name)}" for name in ("dcm", "jax", "numpy", "pandas")
+        )
+        parts.append(
+            f"Made by `{self.command}{' --quick' * self.quick}`. Seeds: {seeds}. Python "
+            f"{platform.python_version()}, {versions}; {os.cpu_count()} cores of {_processor()}."
+        )
+        (self.out / f"{self.name}.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+        print("\n\n".join(parts))
+
+
+def study(file: str, parser: argparse.ArgumentParser | None = None) -> Study:
+    """Parse the command line of the module at `file`, with any arguments already in `parser`."""
+    parser, path = parser or argparse.ArgumentParser(), Path(file).resolve()
+    parser.add_argument("--quick", action="store_true", help="a small run, to check that it works")
+    parser.add_argument("--out", type=Path, help="default: results/, or build/quick/ with --quick")
+    parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared")
+    given = parser.parse_args()
+    out = given.out or ROOT / ("build/quick" if given.quick else "results")
+    command = f"python -m {path.parent.name}.{path.stem}"
+    return Study(
+        path.stem.removeprefix("benchmark_"), command, out, given.quick, given.shared, given
+    )
+
+
+def markdown(table: pd.DataFrame) -> str:
+    """Cells are printed as they are, so round them first."""
+    rule = ["---:" if dtype.kind in "iuf" else "---" for dtype in table.dtypes]
+    rows = [list(table.columns), rule, *table.astype(object).fillna("").to_numpy().tolist()]
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())
