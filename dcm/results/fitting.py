@@ -1,6 +1,6 @@
 """From checked visits to a fitted model and its summary."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -164,6 +164,7 @@ def fit_task(task: Task) -> Result:
         key=lambda row: (row["subtypes"], row["sources"]),
     )
     notes = [*_search_notes(search, best), *subtype_notes(posterior)]
+    notes += feature_notes(fitted, cohort, posterior)
     summary = {
         "n_subjects": len(visits.ids),
         "n_visits": len(visits.times),
@@ -174,12 +175,15 @@ def fit_task(task: Task) -> Result:
         "bic": best.n_parameters * float(np.log(len(visits.ids))) - 2 * figures["log_likelihood"],
         "converged": bool(best.converged),
         "n_iterations": len(best.trace),
-        "notes": [*notes, *feature_notes(fitted, cohort, posterior), *visits.notes],
+        "notes": [*notes, *visits.notes],
         "selection": selection,
     }
     trace = pd.DataFrame(best.trace, columns=["fit", "regularisation"])
     trace["fit"] += offset
     trace["regularisation"] -= len(visits.ids) * np.log(unit)
+    thinned = trace.round(1).reset_index()[:: 1 + len(trace) // 200].to_numpy().tolist()
+    history = {name: summary[name] for name in ("converged", "n_iterations", "selection")}
+    fitted = Fitted(replace(fitted.record, history=history | {"notes": notes, "trace": thinned}))
     return Result(fitted, subjects_table(fitted, visits, posterior), summary, trace)
 
 

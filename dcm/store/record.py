@@ -49,6 +49,7 @@ class Record:
     batch: tuple[int, int] = (256, 1024)
     settings: dict[str, Any] = field(default_factory=dict)  # the options of the fit
     outcomes: dict[str, Any] = field(default_factory=dict)  # fields of any from outside dcm
+    history: dict[str, Any] = field(default_factory=dict)  # how the fit went; it names no one
 
 
 def to_json(record: Record) -> str:
@@ -139,6 +140,7 @@ def _build(document: dict[str, Any]) -> Record:
         (int(document["batch"][0]), int(document["batch"][1])),
         dict(document["settings"]),
         dict(document["outcomes"]),
+        dict(document["history"]),
     )
     check_shapes(record)
     return record

@@ -1,0 +1,91 @@
+"""The search over a mixture's starts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dcm.model.parameters import Parameters
+from dcm.saem.convergence import Patience
+from dcm.search import starts
+from dcm.search.estimator import Estimate, Estimator
+from dcm.search.gmm import cluster
+from dcm.search.starts import Start
+
+TRIES = 6
+TRIAL = Patience(least=15, most=60, slack=3.0, average=False)
+
+
+@dataclass(eq=False)
+class Mixture:
+    """Tries starts until two reach the same best optimum."""
+
+    single: Estimate
+    guess: Callable[[], Parameters]
+    n_subtypes: int
+    labels: np.ndarray | None = None
+
+    @property
+    def estimator(self) -> Estimator:
+        return self.single.estimator
+
+    @property
+    def n_sources(self) -> int:
+        return self.single.n_sources
+
+    @cached_property
+    def effects(self) -> np.ndarray:
+        design = self.estimator.cohort.subjects.design
+        return self.single.rough.mean[:, 0] - design @ self.single.parameters.mean[0]
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        active = self.effects[:, : 2 + self.n_sources]
+        return active / (active.std(0) + 0.05 * active.std(0).max() + 1e-9)
+
+    def _grouped(self, labels: np.ndarray) -> Start:
+        return starts.from_labels(self.single.parameters, self.effects, labels, self.n_subtypes)
+
+    def _start(self, attempt: int) -> Start:
+        estimator, c = self.estimator, self.n_subtypes
+        kind, rng = estimator.options.start, estimator.rng
+        if self.labels is not None:
+            return self._grouped(self.labels)
+        if kind == "random":
+            return starts.at_random(rng, self.guess(), c)
+        if kind == "gmm" or (kind == "auto" and attempt % 2 == 0):
+            return self._grouped(cluster(rng, self.points, c))
+        # Identical subtypes would stay so, but for the noise of the paper's random walks.
+        alike = self.single.parameters.pick(np.zeros(c, int))
+        is_noisy = estimator.options.algorithm == "gibbs"
+        return Start(alike, None if is_noisy else rng.integers(c, size=len(self.effects)))
+
+    def best(self) -> Estimate:
+        estimator, q = self.estimator, self.n_sources
+        one_start = estimator.options.algorithm == "gibbs" or self.labels is not None
+        if (tries := estimator.options.tries or (1 if one_start else TRIES)) == 1:
+            return estimator.estimate(self._start(0), q, Patience(least=TRIAL.least))
+
+        trials: list[Estimate] = []
+        while len(trials) < tries and not _confirmed(trials):
+            trials.append(estimator.estimate(self._start(len(trials)), q, TRIAL))
+        best = max(trials, key=lambda trial: trial.height)
+        for attempt in range(0 if _confirmed(trials) else self.n_subtypes - 2):
+            labels = starts.merge_and_split(
+                estimator.rng, best.rough.membership, self.points, attempt
+            )
+            moved = estimator.estimate(self._grouped(labels), q, TRIAL)
+            best = max(best, moved, key=lambda trial: trial.height)
+        final = estimator.estimate(Start(best.parameters), q, Patience())
+        final.trace = np.r_[best.trace, final.trace]
+        return final
+
+
+def _confirmed(trials: list[Estimate]) -> bool:
+    """Whether the two highest trials sort the subjects alike."""
+    if len(trials) < 2:
+        return False
+    first, second = (t.rough.membership for t in sorted(trials, key=lambda t: -t.height)[:2])
+    distances = np.abs(first[:, :, None] - second[:, None]).sum(0) / (first.sum(0)[:, None] + 1)
+    return bool(distances.min(1).max() < 0.2 and first.sum(0).min() > 1)
