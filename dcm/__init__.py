@@ -33,6 +33,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "figures":
+        return import_module("dcm.figures")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"dcm.{module}"), name)

@@ -20,9 +20,10 @@ SUBJECTS_PER_BATCH = 1024
 class Events(NamedTuple):
     """Times are offsets from the subject's centre."""
 
-    entry: Any  # (n,) when the subject was known to be free of events
+    entry: Any  # (n,) the first visit, from which the subject is at risk
     exit: Any  # (n,) the event, or the end of follow-up
     cause: Any  # (n,) 0 if censored
+    selected: Any = None  # (n,) bool, if the cohort holds only those who were event-free at entry
 
 
 class Subjects(NamedTuple):
@@ -70,6 +71,7 @@ class Cohort:
     side: np.ndarray | None = None
     covariates: np.ndarray | None = None  # (n, x - 1)
     events: np.ndarray | None = None  # (n, 2) time and cause
+    truncated: bool = False
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -94,9 +96,10 @@ class Cohort:
         if self.events is None:
             return Subjects(centre, design)
         (end, cause), first = self.events.T, self.times[self.starts]
-        # Whoever had the event before the first visit was not selected for being free of it.
-        entry = np.where(end >= first, first, first - 1e3)
-        return Subjects(centre, design, Events(entry - centre, end - centre, cause.astype(int)))
+        at_risk = end > first  # an event before the first visit says nothing of the hazard
+        cause, selected = (cause * at_risk).astype(int), at_risk | (cause == 0)
+        events = first - centre, np.maximum(end, first) - centre, cause
+        return Subjects(centre, design, Events(*events, selected if self.truncated else None))
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
@@ -127,6 +130,7 @@ class Cohort:
             owner,
             *jax.tree.map(lambda x: x[rows], (self.times, self.values, self.side)),
             *jax.tree.map(lambda x: x[subjects], (self.covariates, self.events)),
+            self.truncated,
         )
 
     def cuts(self, shape: tuple[int, int], subjects: np.ndarray | slice = slice(None)) -> list[int]:

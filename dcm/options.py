@@ -43,6 +43,9 @@ class Fitting:
         One noise level for all features, as a share of their ranges, as in the papers.
     shared_speed
         One rate for all features, which then differ only in their timing.
+    left_truncated
+        Only subjects with no event so far could enrol: describe the population that they came
+        from, and not the cohort.
     algorithm
         scoring, or gibbs for the mixture paper's own algorithm.
     start
@@ -80,6 +83,7 @@ class Fitting:
     share: Sequence[str] = ()
     single_noise: bool = False
     shared_speed: bool = False
+    left_truncated: bool = False
     algorithm: str = "scoring"
     start: Any = "auto"
     labels: str | None = None

@@ -92,7 +92,7 @@ class Model:
     def predict(self, visits: Data, at: Data, **options: Any) -> pd.DataFrame:
         """Forecasts with 95% intervals, for the ids and times of the table `at`."""
         found = self.read(visits, **options)
-        times = read_times(at, self.record.schema, *split(options, Reading), found)
+        times = read_times(at, self.record.schema, split(options, Reading)[0], found)
         subject = found.locate(times.ids)
         if (subject < 0).any():
             raise InputError(

@@ -186,7 +186,7 @@ def warm_up(likelihood: Likelihood, parameters: Parameters, cohort: Cohort) -> N
 
 
 def _normalisers(subtypes: list[Subtype], cohort: Cohort, shape: tuple[int, int]) -> np.ndarray:
-    if cohort.events is None:
+    if not cohort.truncated:
         weights = np.stack([subtype.log_weight for subtype in subtypes])
         return np.logaddexp.reduce(weights @ cohort.subjects.design.T, 0)
     packed = cohort.pack(shape, 1)

@@ -6,7 +6,7 @@ from jax import Array
 
 from dcm.compiler import program
 from dcm.inference.curves import Points
-from dcm.model.events import log_hazards
+from dcm.model.events import cumulative
 from dcm.model.likelihood import Likelihood, Subtype
 
 N_STEPS = 12
@@ -15,7 +15,7 @@ N_STEPS = 12
 def _cumulative(subtypes: list[Subtype], points: Points, offset: Array) -> Array:
     """Each cause's cumulative hazard (p, e), at `offset` after the points."""
     hazards = jnp.stack([subtype.prior.hazard for subtype in subtypes])[points.subtype]
-    return jnp.exp(jax.vmap(log_hazards)(hazards, points.z, offset)[0])
+    return jax.vmap(cumulative)(hazards, points.z, offset)
 
 
 @program("likelihood")
@@ -32,12 +32,17 @@ def incidence(
 
 @program("likelihood")
 def waits(
-    likelihood: Likelihood, subtypes: list[Subtype], points: Points, exponentials: Array
+    likelihood: Likelihood,
+    subtypes: list[Subtype],
+    points: Points,
+    exponentials: Array,
+    from_birth: Array,
 ) -> Array:
     """How long after the points each cause's hazard adds up to `exponentials` (p, e).
 
-    A wait is negative if it has done so already.
+    Where `from_birth` (p,), the hazard before the points counts too, and a wait may be negative.
     """
+    exponentials += ~from_birth[:, None] * _cumulative(subtypes, points, jnp.zeros(len(from_birth)))
 
     def wait(cause: int) -> Array:
         def halve(i: Array, guess: Array) -> Array:

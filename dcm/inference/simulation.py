@@ -26,8 +26,12 @@ def draw_people(
     subtypes: list[Subtype],
     design: np.ndarray,
     entry: np.ndarray,
+    truncated: bool = False,
 ) -> People:
-    """Subjects with these covariates (n, x), who are free of events at `entry` (n,)."""
+    """Subjects with these covariates (n, x), who are at risk from `entry` (n,) on.
+
+    If `truncated`, whoever would have had an event before then is drawn again.
+    """
     n, m = len(design), subtypes[0].prior.mean.shape[1]
     weights, means = (
         np.stack(x) for x in zip(*((s.log_weight, s.prior.mean) for s in subtypes), strict=True)
@@ -45,8 +49,10 @@ def draw_people(
             return People(subtype, effects)
         points = place(drawn, effects[wanted], entry[wanted])
         exponentials = rng.exponential(size=wait[wanted].shape)
-        wait[wanted] = evaluate(waits, likelihood, subtypes, points, exponentials)
-        if not (wanted := np.flatnonzero(wait.min(1) <= 0)).size:
+        wait[wanted] = evaluate(
+            waits, likelihood, subtypes, points, exponentials, np.full(len(own), truncated)
+        )
+        if not (wanted := np.flatnonzero(truncated & (wait.min(1) <= 0))).size:
             break
     return People(subtype, effects, entry + np.maximum(wait.min(1), 1e-6), wait.argmin(1) + 1)
 
@@ -62,7 +68,9 @@ def draw_cohort(
 
     Follow-up for events ends at the plan's event time, or else at its last visit.
     """
-    people = draw_people(rng, likelihood, subtypes, plan.subjects.design, plan.times[plan.starts])
+    people = draw_people(
+        rng, likelihood, subtypes, plan.subjects.design, plan.times[plan.starts], plan.truncated
+    )
     points = place(people.subtype[plan.subject], people.effects[plan.subject], plan.times)
     shares = rng.uniform(1e-12, 1, plan.values.shape)
     values = evaluate(observe, likelihood, subtypes, points, shares)
@@ -74,4 +82,4 @@ def draw_cohort(
     events = np.c_[np.minimum(people.event_time, end), people.cause * (people.event_time <= end)]
     kept = (plan.times <= people.event_time[plan.subject]) | (not terminal)
     visits = plan.subject[kept], plan.times[kept], cohort.values[kept]
-    return Cohort(*visits, None, plan.covariates, events), people
+    return Cohort(*visits, None, plan.covariates, events, plan.truncated), people

@@ -33,37 +33,44 @@ def log_hazards(hazard: Array, z: Array, offset: Array) -> tuple[Array, Array]:
     level = hazard[:, 0] + (z[..., None, 1:] * hazard[:, 3:]).sum(-1)
     log_cumulative = level + slope * width * (log_softplus + bend - near - math.log(LOG_TWO))
     log_growth = jnp.log(slope) + near - softplus - log_softplus + z[..., 1:2]
-    return jnp.minimum(log_cumulative, 50), log_growth
+    return jnp.minimum(log_cumulative, 20), log_growth
 
 
-def log_survival(hazard: Array, z: Array, offset: Array) -> Array:
-    return -jnp.exp(log_hazards(hazard, z, offset)[0]).sum(-1)
+def cumulative(hazard: Array, z: Array, offset: Array) -> Array:
+    return jnp.exp(log_hazards(hazard, z, offset)[0])
 
 
-def _occurred(hazard: Array, events: Events) -> Array:
-    return events.cause[..., None] == np.arange(1, len(hazard) + 1)
+def _before_entry(hazard: Array, z: Array, events: Events) -> Array:
+    """The hazard (..., e) that a subject survived unseen, where that is why it is in the cohort."""
+    return events.selected[..., None] * cumulative(hazard, z, events.entry)
 
 
 def log_event(hazard: Array, z: Array, events: Events) -> Array:
-    """The log-density of the event, or the log-probability of none so far."""
+    """The log-density of the event, or the log-probability of none, from the first visit on."""
     log_cumulative, log_growth = log_hazards(hazard, z, events.exit)
-    terms = _occurred(hazard, events) * (log_cumulative + log_growth) - jnp.exp(log_cumulative)
-    return terms.sum(-1)
+    occurred = events.cause[..., None] == np.arange(1, len(hazard) + 1)
+    exposure = jnp.exp(log_cumulative) - cumulative(hazard, z, events.entry)
+    if events.selected is not None:
+        exposure += _before_entry(hazard, z, events)
+    return (occurred * (log_cumulative + log_growth) - exposure).sum(-1)
 
 
 def event_roots(hazard: Array, z: Array, events: Events) -> Array:
-    """Terms whose Jacobian J gives the curvature of `log_event` as JᵀJ."""
-    log_cumulative, log_growth = log_hazards(hazard, z, events.exit)
-    occurred = _occurred(hazard, events)
-    weight = jax.lax.stop_gradient(jnp.sqrt((jnp.exp(log_cumulative) + occurred) / 2 + 1e-30))
-    return jnp.concatenate([weight * log_cumulative, occurred * log_growth], -1)
+    """Terms whose Jacobian J gives one subject's information ∫ h ∇log h ∇log hᵀ dt as JᵀJ."""
+    offsets = events.entry + (events.exit - events.entry) * np.array([0, 0.35, 0.7, 0.85, 1])
+    log_cumulative, log_growth = log_hazards(hazard, z, offsets)
+    reached = jax.lax.stop_gradient(jnp.exp(log_cumulative[::2]))
+    roots = jnp.sqrt(jnp.abs(jnp.diff(reached, axis=0))) * (log_cumulative + log_growth)[1::2]
+    if events.selected is None:
+        return roots.ravel()
+    return jnp.append(roots, jnp.sqrt(events.selected * reached[0]) * log_cumulative[0])
 
 
 def log_entry(prior: Prior, subjects: Subjects, n_points: int) -> Array:
     """The log-probability of reaching the first visit free of events, over all effects."""
     assert subjects.events is not None
-    z = prior.place(_normal_rule(n_points, prior.mean.shape[-1])[:, None], subjects)
-    log_alive = log_survival(prior.hazard, z, subjects.events.entry)
+    z = prior.place(jnp.asarray(_normal_rule(n_points, prior.mean.shape[-1]))[:, None], subjects)
+    log_alive = -_before_entry(prior.hazard, z, subjects.events).sum(-1)
     return jax.nn.logsumexp(log_alive, 0) - math.log(n_points)
 
 

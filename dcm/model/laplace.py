@@ -1,7 +1,7 @@
 """Each subject's posterior mode and curvature, and the proposal that they define."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -89,13 +89,13 @@ def expand(
     )
 
 
-class _Climb(NamedTuple):
-    height: Array
+class Climb(NamedTuple):
+    height: Array  # (n,) of the log-posterior at the proposal's centre
     proposal: Proposal
     step: Array
 
 
-def find_modes(
+def climb(
     likelihood: Likelihood,
     subtype: Subtype,
     start: Array,
@@ -103,11 +103,11 @@ def find_modes(
     temperature: Array | float,
     n_grid: Array | int,
     n_steps: Array | int,
-) -> Proposal:
+) -> Climb:
     """Climb by damped Gauss-Newton steps from the best of `start` and `n_grid` onsets."""
     n, m = start.shape
 
-    def attempt(i: Array, best: _Climb) -> _Climb:
+    def attempt(i: Array, best: Climb) -> Climb:
         onset = (jnp.arange(m) == 0) * 0.75 * (i - (N_GRID + 1) / 2)
         on_grid = subtype.prior.place(onset, batch.subjects)
         z = jnp.where((i > 0) & (i <= n_grid), on_grid, best.proposal.centre + best.step)
@@ -118,10 +118,15 @@ def find_modes(
         better = (height > best.height) & jnp.isfinite(step.sum(-1))
         return jax.tree.map(
             lambda new, old: jnp.where(jnp.expand_dims(better, range(1, new.ndim)), new, old),
-            _Climb(height, Proposal(z, root, inverse), step),
+            Climb(height, Proposal(z, root, inverse), step),
             best._replace(step=best.step * jnp.where(i > n_grid, 0.3, 1)),
         )
 
     identity = jnp.broadcast_to(jnp.eye(m), (n, m, m))
-    first = _Climb(jnp.full(n, -jnp.inf), Proposal(start, identity, identity), jnp.zeros((n, m)))
-    return jax.lax.fori_loop(0, 1 + n_grid + n_steps, attempt, first).proposal
+    first = Climb(jnp.full(n, -jnp.inf), Proposal(start, identity, identity), jnp.zeros((n, m)))
+    return jax.lax.fori_loop(0, 1 + n_grid + n_steps, attempt, first)
+
+
+def find_modes(*arguments: Any) -> Proposal:
+    """Where `climb` ends."""
+    return climb(*arguments).proposal

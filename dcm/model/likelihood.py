@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from dcm.cohort import Batch, Subjects
 from dcm.geometry import Geometry
 from dcm.model.effects import Prior, time_warp, to_effects
 from dcm.model.events import event_roots, log_entry, log_event
-from dcm.model.parameters import Parameters, flatten, log_noise_barrier, prior_scales
+from dcm.model.parameters import Parameters, flatten, log_barrier, prior_scales
 from dcm.outcomes import Cells, Course, Gaussian, Outcome
 
 
@@ -67,9 +68,15 @@ class Likelihood:
     def log_hyperprior(self, parameters: Parameters) -> Array:
         flat = jnp.concatenate([x.ravel() for x in parameters])
         gaussian = -0.5 * self.hyperprior_precision(parameters) @ flat**2
-        return (
-            gaussian + log_noise_barrier(parameters) + self.geometry.log_prior(parameters.metric[0])
+        return gaussian + log_barrier(parameters) + self.geometry.log_prior(parameters.metric[0])
+
+    def hyperprior(self, parameters: Parameters) -> tuple[Array, Array]:
+        """Its flattened gradient, and its curvature but for that of the geometry's own prior."""
+        pull, barrier = (
+            ravel_pytree(jax.grad(log_density)(parameters))[0]
+            for log_density in (self.log_hyperprior, log_barrier)
         )
+        return pull, self.hyperprior_precision(parameters) + 2 * barrier
 
     # From effects to curves
 
@@ -175,10 +182,10 @@ def log_weight(subtype: Subtype, subjects: Subjects) -> Array:
     return (subjects.design * subtype.log_weight).sum(-1)
 
 
-def log_normaliser(subtypes: Subtype, subjects: Subjects, n_points: int = 64) -> Array:
-    """What turns weights into probabilities, for subjects who were event-free at entry."""
+def log_normaliser(subtypes: Subtype, subjects: Subjects, n_points: int = 128) -> Array:
+    """What turns weights into probabilities, and allows for left truncation."""
     terms = jax.vmap(log_weight, (0, None))(subtypes, subjects)
-    if subjects.events is not None:
+    if subjects.events is not None and subjects.events.selected is not None:
         terms += jax.vmap(lambda prior: log_entry(prior, subjects, n_points))(subtypes.prior)
     return jax.nn.logsumexp(terms, 0)
 

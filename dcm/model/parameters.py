@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 LEAST_NOISE = 1e-4  # on the unit scale
+LEAST_SIGMA = 0.005  # of xi, and of tau in standardised time
 
 
 class Parameters(NamedTuple):
@@ -63,7 +64,7 @@ def prior_scales(parameters: Parameters, has_ends: np.ndarray) -> Parameters:
     parameter finite when the data say nothing about it.
     """
     scales = Parameters(
-        level=20.0,
+        level=50.0,
         log_rate=5.0,
         shifts=10.0,
         metric=10.0,
@@ -77,9 +78,11 @@ def prior_scales(parameters: Parameters, has_ends: np.ndarray) -> Parameters:
     return jax.tree.map(lambda scale, x: np.broadcast_to(scale, x.shape), scales, parameters)
 
 
-def log_noise_barrier(parameters: Parameters) -> Array:
-    """Keeps the likelihood bounded when a curve can pass through all of a feature's values."""
-    return -0.5 * jnp.sum((LEAST_NOISE * jnp.exp(-parameters.noise[..., 0])) ** 2)
+def log_barrier(parameters: Parameters) -> Array:
+    """Keeps spreads off zero, where the likelihood can be unbounded and the effects degenerate."""
+    noise = LEAST_NOISE * jnp.exp(-parameters.noise[..., 0])
+    sigma = LEAST_SIGMA * jnp.exp(-parameters.log_sigma)
+    return -0.5 * (jnp.sum(noise**2) + jnp.sum(sigma**2))
 
 
 def flatten(tree: Any) -> np.ndarray:

@@ -23,7 +23,7 @@ def subtype_notes(posterior: Posterior) -> list[str]:
     is_empty = membership.sum(0) < max(FEWEST_MEMBERS, 0.005 * len(membership))
     for c in np.flatnonzero(is_empty) if len(sizes) > 1 else ():
         notes.append(
-            f"Subtype {c + 1} is empty or nearly so, with {sizes[c]:.0f} subjects. Fit fewer subtypes."
+            f"Subtype {c + 1} is empty or nearly so ({sizes[c]:.0f} subjects). Fit fewer subtypes."
         )
     for a, b in combinations(np.flatnonzero(~is_empty), 2):
         log_ratio = posterior.log_joint[:, a] - posterior.log_joint[:, b]

@@ -23,7 +23,7 @@ OWN_SHAPE_FROM = 30_000  # visits, from which a well-filled batch repays its com
 
 def subclass(base: type, name: str) -> Any:
     """The geometry or outcome of that name. One from outside the package must be imported."""
-    kinds = base.__subclasses__()
+    kinds: list[type] = base.__subclasses__()
     for kind in kinds:
         kinds += kind.__subclasses__()
     if named := [kind for kind in kinds if vars(kind).get("name") == name]:
@@ -63,7 +63,7 @@ def make_outcomes(
     return tuple(map(make, schema.features, censored.tolist()))
 
 
-def to_cohort(visits: Visits, origin: float, unit: float) -> Cohort:
+def to_cohort(visits: Visits, origin: float, unit: float, truncated: bool) -> Cohort:
     events = visits.events
     return Cohort(
         visits.subject,
@@ -72,6 +72,7 @@ def to_cohort(visits: Visits, origin: float, unit: float) -> Cohort:
         visits.side,
         visits.covariates,
         None if events is None else np.c_[(events[:, 0] - origin) / unit, events[:, 1]],
+        truncated,
     )
 
 
@@ -110,6 +111,10 @@ class Fitted:
         return resolve(self.likelihood, self.parameters)
 
     @property
+    def truncated(self) -> bool:
+        return bool(self.record.settings.get("left_truncated"))
+
+    @property
     def weights(self) -> np.ndarray:
         """At the cohort's mean covariates."""
         log_weights = self.parameters.log_weight[:, 0]
@@ -125,7 +130,7 @@ class Fitted:
         return self.record.origin + self.record.unit * np.asarray(times)
 
     def cohort(self, visits: Visits) -> Cohort:
-        return to_cohort(visits, self.record.origin, self.record.unit)
+        return to_cohort(visits, self.record.origin, self.record.unit, self.truncated)
 
     def shape(self, cohort: Cohort) -> tuple[int, int]:
         fits = cohort.counts.max() <= self.record.batch[1] and len(cohort.times) < OWN_SHAPE_FROM
@@ -137,7 +142,8 @@ class Fitted:
 
     def log_jacobian(self, visits: Visits) -> np.ndarray:
         """Takes each subject's log-likelihood to the data's units."""
-        n_events = 0 if visits.events is None else visits.events[:, 1] > 0
+        events = None if visits.events is None else self.cohort(visits).subjects.events
+        n_events = 0 if events is None else events.cause > 0
         return visits.log_jacobian - n_events * np.log(self.record.unit)
 
     def from_unit(self, values: np.ndarray) -> np.ndarray:

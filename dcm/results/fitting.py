@@ -55,7 +55,10 @@ def prepare(task: Task) -> tuple[Search, float, float]:
     visits, options, schema = task.visits, task.options, task.visits.schema
     times = np.sort(visits.times)
     origin, unit = float(times.mean()), float(times.std())
-    cohort, geometry = to_cohort(visits, origin, unit), geometry_of(options, visits)
+    cohort, geometry = (
+        to_cohort(visits, origin, unit, options.left_truncated),
+        geometry_of(options, visits),
+    )
     censored = censored_features(schema, visits.side)
     likelihood = Likelihood(geometry, make_outcomes(schema, geometry, task.outcomes, censored))
     _check_combination(likelihood, cohort, options)
@@ -70,7 +73,7 @@ def prepare(task: Task) -> tuple[Search, float, float]:
         Estimator(structure, cohort.take(cohort.order), options),
         options.source_counts(len(schema.features)),
         options.subtype_counts(len(visits.ids)),
-        task.start and _as_start(Fitted(task.start), likelihood, visits, origin, unit),
+        _as_start(Fitted(task.start), likelihood, visits, origin, unit) if task.start else None,
         None if task.labels is None else pd.factorize(task.labels[cohort.order])[0],
     )
     return search, origin, unit

@@ -56,7 +56,9 @@ def plan_visits(rng: np.random.Generator, fitted: Fitted, n: int, design: Design
     times = times.round(3 - int(np.floor(np.log10(design.interval))))
     values = np.zeros((len(subject), len(fitted.schema.features)))
     covariates = draw_covariates(rng, fitted.schema.terms, n)
-    return Cohort(subject, fitted.to_core(times), values, None, covariates)
+    return Cohort(
+        subject, fitted.to_core(times), values, None, covariates, truncated=fitted.truncated
+    )
 
 
 def simulate(rng: np.random.Generator, fitted: Fitted, plan: Cohort) -> tuple[Visits, People]:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from dcm.model.parameters import flatten
+from dcm.model.parameters import flatten, unflatten
 from dcm.saem.loop import Algorithm, Problem, SaemState, Trace, run
 from dcm.saem.schedules import Schedule
 
 DRIFT_PER_PARAMETER = 0.02  # log-likelihood that the last half of the burn-in may still gain
-LOSS_PER_PARAMETER = 0.003  # log-likelihood that sampling noise may cost after averaging
+LOSS_PER_PARAMETER = 0.005  # log-likelihood that sampling noise may cost after averaging
 MOST_AVERAGED = 200
 
 
@@ -41,6 +41,10 @@ class Run:
         return jax.tree.map(lambda *x: np.concatenate(x), *self.blocks)
 
     @property
+    def width(self) -> int:
+        return max(self.algorithm.block, self.k // 2)
+
+    @property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.blocks[-1].log_data[-1]))
 
@@ -52,9 +56,10 @@ class Run:
 
     def window(self) -> tuple[float, float]:
         """What the last half of the run gained in log-likelihood, and the jitter of one step."""
-        trace, width = self.trace, max(self.algorithm.block, self.k // 2)
+        trace, width = self.trace, self.width
         score, step = trace.score[-width:], trace.step[-width:]
-        return width * score.mean(0) @ step.mean(0), float(np.median((score * step).sum(1)))
+        drift = abs(width * score.mean(0) @ step.mean(0))
+        return float(np.nan_to_num(drift, nan=np.inf)), float(np.median((score * step).sum(1)))
 
     def converge(self, schedule: Schedule, patience: Patience) -> bool:
         """Burn in until the steps cancel out, then average their noise away."""
@@ -65,6 +70,10 @@ class Run:
             self.advance(schedule, self.k + 1)
         if patience.average and self.is_finite:
             needed = math.ceil(np.nan_to_num(self.window()[1]) / (LOSS_PER_PARAMETER * n_free))
-            averaging = schedule._replace(burn_in=self.k, amplitude=0.0)
-            self.advance(averaging, self.k + min(max(needed, 1), MOST_AVERAGED))
+            if needed <= self.width and not drifting:  # the window has iterates enough
+                mean = self.trace.position[-self.width :].mean(0)
+                self.state = self.state._replace(parameters=unflatten(mean, self.state.parameters))
+            else:
+                averaging = schedule._replace(burn_in=self.k)
+                self.advance(averaging, self.k + min(max(needed, 1), MOST_AVERAGED))
         return self.is_finite and not drifting

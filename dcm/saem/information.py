@@ -34,14 +34,17 @@ def eliminate(
     z, share = proposal.centre, scores.membership
     (n, m), (d, p) = z.shape, subtype.rows.shape
     row_row, row_z, noise_noise = _of_observations(likelihood, subtype, proposal, share, batch)
-    prior_prior, prior_z = _of_prior(subtype, z, share, batch.subjects, temperature)
+    prior_prior, prior_z, standard_by_z = _of_prior(subtype, z, share, batch.subjects, temperature)
 
     cross = proposal.root @ jnp.concatenate([row_z, prior_z], -1)
     control = jnp.einsum("nmp,nm->p", cross, (proposal.root * scores.by_z[:, None]).sum(-1))
+    # A variance's score is quadratic in z, and so is the noise in Stein's identity.
+    stein, spread = proposal.root @ scores.stein, proposal.root @ standard_by_z.mT
+    at = d * p + subtype.prior.mean.size
+    control = control.at[at : at + 2].add(-(spread * (stein @ standard_by_z.mT)).sum((0, 1)))
     if likelihood.geometry.is_flat:
         # How z follows a rate or a shift is itself linear in z: a second control variate.
         by_level, by_rate = (cross[..., j : d * p : p] for j in (0, 1))
-        stein = proposal.root @ scores.stein
         second = jnp.einsum("nmd,nmj->dj", by_level, stein)
         paced = jnp.einsum("nmd,nm->d", by_rate - z[:, :1, None] * by_level, stein[..., 1])
         second = jnp.column_stack([second[:, 0] + paced, second[:, 2:]])
@@ -96,8 +99,8 @@ def _of_observations(
 
 def _of_prior(
     subtype: Subtype, z: Array, share: Array, subjects: Subjects, temperature: Array | float
-) -> tuple[Array, Array]:
-    """Curvatures: the flattened prior by itself, and by z (n, m, ...)."""
+) -> tuple[Array, Array, Array]:
+    """The flattened prior's curvatures, by itself and by z; and standard tau and xi by z."""
     flat, unflatten = ravel_pytree(subtype.prior)
 
     def roots(flat: Array, z: Array, subject: Subjects) -> Array:
@@ -106,7 +109,8 @@ def _of_prior(
     by_prior, by_z = jax.vmap(jax.jacfwd(roots, (0, 1)), (None, 0, 0))(flat, z, subjects)
     prior_prior = jnp.einsum("nmp,nmr->pr", by_prior * share[:, None, None], by_prior)
     is_variance = np.isin(np.arange(len(flat)) - subtype.prior.mean.size, (0, 1))
-    return prior_prior + VARIANCE_DAMPING * share.sum() * np.diag(is_variance), gram(by_z, by_prior)
+    damping = VARIANCE_DAMPING * share.sum() * np.diag(is_variance)
+    return prior_prior + damping, gram(by_z, by_prior), by_z[:, :2]
 
 
 def _diagonal(blocks: Array) -> Array:

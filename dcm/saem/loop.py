@@ -34,6 +34,8 @@ class Trace(NamedTuple):
     log_prior: Any  # the papers' regularisation
     score: Any = None  # of the flattened parameters
     step: Any = None  # before the gain
+    height: Any = None  # Laplace's approximation of the log-likelihood, less a constant
+    position: Any = None  # the flattened parameters after the step
 
 
 class Algorithm(Protocol):

@@ -16,9 +16,9 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 
 from dcm.cohort import Packed
-from dcm.model.laplace import N_GRID, find_modes
-from dcm.model.likelihood import Likelihood, Subtype
-from dcm.model.parameters import Parameters
+from dcm.model.laplace import N_GRID, climb
+from dcm.model.likelihood import Likelihood, Subtype, log_normaliser, log_weight
+from dcm.model.parameters import Parameters, flatten
 from dcm.saem.information import eliminate
 from dcm.saem.loop import Problem, SaemState, Trace
 from dcm.saem.resampling import resample
@@ -26,11 +26,22 @@ from dcm.saem.schedules import Schedule
 
 STEP = 0.65  # Gauss-Newton halves the curvature of variances, so a whole step would oscillate
 LONGEST_STEP = 0.7
+MOST_RETREATS = 3
+
+
+class Guard(NamedTuple):
+    """The last parameters that did no harm, and how far a step may go."""
+
+    anchor: Any
+    height: Any
+    radius: Any
+    retreats: Any  # in a row
 
 
 class Chain(NamedTuple):
     modes: Any  # (batches, c, n, m)
     retained: Any  # (batches, n, m) in standardised form, so that it follows the mode
+    guard: Guard
 
 
 @dataclass(frozen=True)
@@ -40,66 +51,105 @@ class Scoring:
 
     def latents(self, parameters: Parameters, packed: Packed) -> Chain:
         (capacity, n), m = packed.slots.shape, 2 + parameters.n_sources
-        return Chain(np.zeros((capacity, parameters.n_subtypes, n, m)), np.zeros((capacity, n, m)))
+        guard = Guard(flatten(parameters), np.array(-np.inf), np.array(LONGEST_STEP), np.array(0))
+        modes = np.zeros((capacity, parameters.n_subtypes, n, m))
+        return Chain(modes, np.zeros((capacity, n, m)), guard)
 
     def step(
         self, key: Array, state: SaemState, problem: Problem, schedule: Schedule
     ) -> tuple[SaemState, Trace]:
+        """Step on, or halfway back if the last step clearly lowered the likelihood."""
         flat, unflatten = ravel_pytree(state.parameters)
-
-        def resolve(flat: Array) -> tuple[Array, Subtype]:
-            subtypes = self.likelihood.subtypes(unflatten(flat))
-            return jax.vmap(lambda x: ravel_pytree(x)[0])(subtypes), subtypes
-
-        jacobian, subtypes = jax.jacfwd(resolve, has_aux=True)(flat)
+        subtypes, guard = self.likelihood.subtypes(state.parameters), state.latents.guard
         chain, (score, information, trace) = self.simulate(key, subtypes, state, problem, schedule)
+        score, step = self.maximise(
+            state.parameters, problem.free, score, information, guard.radius
+        )
+        step = jnp.where(jnp.isfinite(step), step, 0)
 
-        free = ravel_pytree(problem.free)[0]
-        jacobian *= free
-        score = jnp.tensordot(score, jacobian, 2)
-        score += free * jax.grad(lambda x: self.likelihood.log_hyperprior(unflatten(x)))(flat)
+        # Laplace's approximation has no sampling noise, but a bias that grows with the cohort.
+        height = trace.height + self.likelihood.log_hyperprior(state.parameters)
+        has_fallen = ~(height > guard.height - 4 - 0.004 * problem.batches.present.sum())
+        is_comparable = schedule.temperature(state.k) == schedule.temperature(state.k - 1)
+        retreat = has_fallen & is_comparable & (guard.retreats < MOST_RETREATS)
+        taken = jnp.abs((flat - guard.anchor) / reach(state.parameters)).max()
+        forward = self.move(state.parameters, unflatten(schedule.gain(state.k) * step))
+        onward = Guard(flat, height, jnp.minimum(1.25 * guard.radius, LONGEST_STEP), 0)
+        back = guard._replace(radius=jnp.maximum(taken / 2, 0.02), retreats=guard.retreats + 1)
+        moved, guard, score, step = jax.tree.map(
+            partial(jnp.where, retreat),
+            ((flat + guard.anchor) / 2, back, 0.0, 0.0),
+            (ravel_pytree(forward)[0], onward, score, step),
+        )
+        state = state._replace(parameters=unflatten(moved), latents=chain._replace(guard=guard))
+        return state, trace._replace(score=score, step=step, position=moved)
+
+    def maximise(
+        self,
+        parameters: Parameters,
+        free: Parameters,
+        score: Array,
+        information: Array,
+        radius: Array,
+    ) -> tuple[Array, Array]:
+        """The flattened parameters' score and step, from those of the flattened subtypes."""
+        (flat, unflatten), mask = ravel_pytree(parameters), ravel_pytree(free)[0]
+
+        def resolve(flat: Array) -> Array:
+            return jax.vmap(lambda x: ravel_pytree(x)[0])(self.likelihood.subtypes(unflatten(flat)))
+
+        jacobian = jax.jacfwd(resolve)(flat) * mask
+        pull, stiffness = self.likelihood.hyperprior(parameters)
+        score = jnp.tensordot(score, jacobian, 2) + mask * pull
         information = jnp.tensordot(jacobian, information @ jacobian, ((0, 1), (0, 1)))
-        information += jnp.diag(self.likelihood.hyperprior_precision(state.parameters))
-        if size := state.parameters.metric.size:
-            at = slice(first := sum(x.size for x in state.parameters[:3]), first + size)
-            bend = jax.hessian(self.likelihood.geometry.log_prior)(state.parameters.metric[0])
+        information += jnp.diag(stiffness)
+        if size := parameters.metric.size:
+            at = slice(first := sum(x.size for x in parameters[:3]), first + size)
+            bend = jax.hessian(self.likelihood.geometry.log_prior)(parameters.metric[0])
             information = information.at[at, at].add(-bend.reshape(size, size))
-        step = trusted_step(score, information)
-        moved = flat + schedule.gain(state.k) * jnp.where(jnp.isfinite(step), step, 0)
-        state = state._replace(parameters=unflatten(moved), latents=chain)
-        return state, trace._replace(score=score, step=step)
+        return score, trusted_step(score, information, radius * reach(parameters))
+
+    def move(self, parameters: Parameters, step: Parameters) -> Parameters:
+        """Scores are linear in the rates, so a step that is too keeps the levels in line."""
+        return jax.tree.map(jnp.add, parameters, step._replace(log_rate=jnp.log1p(step.log_rate)))
 
     def simulate(
         self, key: Array, subtypes: Subtype, state: SaemState, problem: Problem, schedule: Schedule
     ) -> tuple[Chain, tuple[Array, Array, Trace]]:
         """Move every subject's chain, and add up each subtype's score and information."""
         temperature = schedule.temperature(state.k)
-        n_grid, n_steps = jnp.where(state.k == 0, N_GRID, 0), jnp.where(state.k == 0, 6, 2)
+        is_lost = (state.k == 0) | (state.latents.guard.retreats > 0)
+        n_grid, n_steps = jnp.where(is_lost, N_GRID, 0), jnp.where(is_lost, 6, 2)
 
         def visit(index: Array, carry: Any) -> Any:
             chains, totals = carry
-            chain, batch, log_allowed = jax.tree.map(
+            (modes, retained), batch, log_allowed = jax.tree.map(
                 lambda x: x[index], (chains, problem.batches, problem.log_allowed)
             )
-            proposals = jax.vmap(
-                lambda subtype, start: find_modes(
+            log_allowed *= state.k < schedule.hold
+            heights, proposals, _ = jax.vmap(
+                lambda subtype, start: climb(
                     self.likelihood, subtype, start, batch, temperature, n_grid, n_steps
                 )
-            )(subtypes, chain.modes)
+            )(subtypes, modes)
             retained, scores, trace = resample(
                 jax.random.fold_in(key, index),
                 self.likelihood,
                 subtypes,
                 proposals,
-                chain.retained,
-                log_allowed * (state.k < schedule.hold),
+                retained,
+                log_allowed,
                 batch,
                 temperature,
             )
             score, information = jax.vmap(
                 partial(eliminate, self.likelihood, batch=batch, temperature=temperature)
             )(subtypes, proposals, scores)
-            chain = Chain(proposals.centre, retained)
+            heights += jax.vmap(log_weight, (0, None))(subtypes, batch.subjects) + log_allowed
+            heights = jax.nn.logsumexp(heights + proposals.log_volume, 0)
+            heights -= log_normaliser(subtypes, batch.subjects)
+            trace = trace._replace(height=jnp.where(batch.present, heights, 0).sum())
+            chain = proposals.centre, retained
             return (
                 jax.tree.map(lambda stack, x: stack.at[index].set(x), chains, chain),
                 jax.tree.map(jnp.add, totals, (score, information, trace)),
@@ -107,20 +157,28 @@ class Scoring:
 
         c = len(subtypes.log_weight)
         size = sum(x.size for x in jax.tree.leaves(subtypes)) // c
-        zero = jnp.zeros((c, size)), jnp.zeros((c, size, size)), Trace(0.0, 0.0)
-        return jax.lax.fori_loop(0, problem.n_batches, visit, (state.latents, zero))
+        zero = jnp.zeros((c, size)), jnp.zeros((c, size, size)), Trace(0.0, 0.0, height=0.0)
+        chains, totals = jax.lax.fori_loop(0, problem.n_batches, visit, (state.latents[:2], zero))
+        return Chain(*chains, state.latents.guard), totals
 
 
-def trusted_step(score: Array, information: Array) -> Array:
-    """A scoring step that changes no parameter by more than `LONGEST_STEP`.
+def reach(parameters: Parameters) -> Array:
+    """The natural length of a step in each parameter. A steep curve needs long ones."""
+    far = {name: 1 + jnp.abs(getattr(parameters, name)) / 2 for name in ("level", "shifts")}
+    return ravel_pytree(jax.tree.map(jnp.ones_like, parameters)._replace(**far))[0]
+
+
+def trusted_step(score: Array, information: Array, longest: Array | float = LONGEST_STEP) -> Array:
+    """A scoring step that changes no parameter by more than `longest`.
 
     A long step is solved again with a ridge, which shortens its weakly determined part alone.
     """
+    score, information = score * longest, information * jnp.outer(longest, longest)
 
-    def solve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def solve(carry: Any) -> Any:
         attempt, ridge, _, _ = carry
         step = STEP * cho_solve(cho_factor(information + ridge * jnp.eye(len(score))), score)
-        excess = jnp.maximum(1, jnp.abs(step).max() / LONGEST_STEP)
+        excess = jnp.maximum(1, jnp.abs(step).max())
         longer = ridge + (excess - 1) * STEP * (score @ step) / (step @ step)
         # Rounding can leave the information just short of positive definite.
         ridge = jnp.where(jnp.isnan(excess), 100 * ridge + 1e-10 * information.max(), longer)
@@ -130,4 +188,4 @@ def trusted_step(score: Array, information: Array) -> Array:
         return (carry[0] < 4) & ~(carry[2] < 1.2)
 
     first = jnp.zeros((), int), jnp.zeros(()), jnp.full((), jnp.inf), score
-    return jax.lax.while_loop(unfinished, solve, first)[3]
+    return longest * jax.lax.while_loop(unfinished, solve, first)[3]

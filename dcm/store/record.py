@@ -57,7 +57,7 @@ def to_json(record: Record) -> str:
     for group in ("parameters", "free"):
         document[group] = {
             name: {"shape": list(x.shape), "values": x.ravel().tolist()}
-            for name, x in document[group].items()
+            for name, x in getattr(record, group).items()
         }
     document["checksums"] = _checksums(document)
     lines = (f" {json.dumps(name)}: {_indented(value)}" for name, value in document.items())
@@ -74,7 +74,7 @@ def _indented(value: Any) -> str:
 
 def _checksums(document: dict[str, Any]) -> dict[str, str]:
     """Blind to layout, and to a tool that writes 30.0 as 30."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, value in document.items():
         inner = value.items() if isinstance(value, dict) else [("", value)]
         fields |= {f"{name}.{key}".rstrip("."): x for key, x in inner if name != "checksums"}
