@@ -1,0 +1,161 @@
+"""Forecast held-out subjects' later visits from their first few, beside two baselines."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from dcm.errors import InputError
+from dcm.progress import report
+from dcm.reading import Reading
+from dcm.results.baselines import MixedModel, Normal, Series, last_value
+from dcm.results.fitted import Fitted
+from dcm.results.fitting import Task, fit_task
+from dcm.results.folds import assign_folds, is_later, read_held_out, read_training
+from dcm.results.forecasts import QUANTILES, draw, sample, summarise
+from dcm.results.scores import LAST_VALUE, MIXED_MODEL, MODEL, crps
+from dcm.tables import Feature, Visits
+from dcm.tables.wording import counted, listed
+
+Columns = dict[str, np.ndarray]
+DEVIATES = ndtri((np.arange(200) + 0.5) / 200)
+
+
+def cross_validate(
+    task: Task, reading: Reading, n_folds: int, first: int
+) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
+    """The forecasts by cell and method, each subject's fold, and a summary."""
+    ids = task.visits.ids
+    whole = replace(task.visits, ids=pd.RangeIndex(len(ids)))
+    later = is_later(whole, first)
+    if (n_followed := len(np.unique(whole.subject[later]))) < n_folds:
+        raise InputError(
+            f"{counted(n_followed, 'subject')} of {len(ids):,} came to more than "
+            f"{counted(first, 'visit')}, and each of the {n_folds} folds needs one to forecast. "
+            "Lower --first or --folds."
+        )
+    home = assign_folds(whole, later, n_folds, task.options.seed)
+    tables, folds, notes = [], [], []
+    for fold in range(n_folds):
+        held_out = (home == fold)[whole.subject]
+        report(f"Fold {fold + 1} of {n_folds}")
+        try:
+            train = read_training(whole.keep(~held_out), reading)
+            task.options.check_size(len(train.ids), len(train.schema.features))
+            labels = None if task.labels is None else task.labels[whole.locate(train.ids)]
+            fit = fit_task(replace(task, visits=train, labels=labels))
+        except InputError as error:
+            raise InputError(
+                f"Without the subjects of fold {fold + 1}, the table cannot be fitted. {error} "
+                "With more --folds, each fit has more subjects."
+            ) from None
+        known, future = (whole.keep(held_out & rows) for rows in (~later, later))
+        tables += [
+            table.assign(fold=fold + 1)
+            for table in _forecast(fit.fitted, whole.keep(~held_out), known, future)
+        ]
+        sizes = ("n_subjects", "n_subtypes", "n_sources", "converged")
+        folds.append({"fold": fold + 1} | {name: fit.summary[name] for name in sizes})
+        if lost := [name for name in whole.schema.names if name not in train.schema.names]:
+            notes.append(f"Fold {fold + 1} omits {listed(lost)}: constant in the other folds.")
+
+    forecasts = pd.concat(tables).sort_values(["id", "time"], kind="stable", ignore_index=True)
+    summary = {
+        "n_subjects": forecasts["id"].nunique(),
+        "n_values": int((forecasts["method"] == MODEL).sum()),
+        "first": first,
+        "folds": folds,
+        "notes": [*notes, *_notes(task, forecasts, folds), *task.visits.notes],
+    }
+    forecasts["id"] = ids[forecasts["id"]]
+    return forecasts, pd.DataFrame({"id": ids, "fold": home + 1}), summary
+
+
+def _notes(task: Task, forecasts: pd.DataFrame, folds: list[dict[str, Any]]) -> Iterator[str]:
+    if stuck := [fold["fold"] for fold in folds if not fold["converged"]]:
+        yield f"The fit has not converged in fold {listed(stuck)}. Allow more --iterations."
+    if task.start:
+        yield "If the --start model was fitted on these subjects, they are not wholly held out."
+    if n_fresh := int((~forecasts["seen_before"] & (forecasts["method"] == MODEL)).sum()):
+        yield (
+            f"For {counted(n_fresh, 'value')}, the feature was missing at the first visits, so "
+            "the other folds' median stands in for the last value."
+        )
+
+
+def _forecast(
+    fitted: Fitted, train: Visits, known: Visits, future: Visits
+) -> Iterator[pd.DataFrame]:
+    """A table for each feature and method. The visits are on the whole cohort's scales."""
+    given, names = read_held_out(known, fitted.schema), fitted.schema.names
+    future = future.keep(given.locate(future.ids)[future.subject] >= 0)
+    # A cell such as <0.5 has no value to score against, and becomes NaN.
+    observed = future.frame()[names].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    ours = _predict(fitted, given, given.locate(future.ids)[future.subject], future.times, observed)
+
+    covariates = np.zeros((max(*train.ids, *known.ids) + 1, train.covariates.shape[1]))
+    covariates[train.ids], covariates[known.ids] = train.covariates, known.covariates
+    subjects = future.ids.to_numpy()[future.subject]
+    last_visit = pd.Series(known.times).groupby(known.ids[known.subject]).max()
+    for k, feature in enumerate(fitted.schema.features):
+        rows = ~np.isnan(observed[:, k])
+        subject, times, truth = subjects[rows], future.times[rows], observed[rows, k]
+        fitting, seen = _series(train, feature), _series(known, feature)
+        carried = last_value(fitting, seen, subject, times)
+        mixed = MixedModel.fit(fitting, covariates).predict(seen, subject, times)
+        cells = {
+            "id": subject,
+            "time": times,
+            "horizon": times - last_visit[subject].to_numpy(),
+            "feature": feature.name,
+            "observed": truth,
+            "seen_before": np.isin(subject, seen.subject),
+        }
+        carried_columns = _summarise(carried, feature, truth)
+        methods = {
+            MODEL: {name: column[rows, k] for name, column in ours.items()},
+            MIXED_MODEL: _summarise(mixed, feature, truth),
+            LAST_VALUE: carried_columns | {"mean": carried_columns["median"]},
+        }
+        for method, columns in methods.items():
+            yield pd.DataFrame(cells | {"method": method} | columns)
+
+
+def _predict(
+    fitted: Fitted, given: Visits, subject: np.ndarray, times: np.ndarray, observed: np.ndarray
+) -> Columns:
+    """What `predict` gives, and the score of the whole distribution."""
+    columns = {name: np.empty(observed.shape) for name in ("mean", *QUANTILES, "crps")}
+    times = fitted.to_core(times)
+    for pieces in draw(fitted, given, subject):
+        for draws in pieces:
+            found = summarise(fitted, draws, times)
+            found["crps"] = crps(sample(fitted, draws, times), observed[draws.rows])
+            for name, column in columns.items():
+                column[draws.rows] = found[name]
+    return columns
+
+
+def _series(visits: Visits, feature: Feature) -> Series:
+    """On the scale that is modelled, so that a baseline gains from --log too."""
+    k = visits.schema.names.index(feature.name)
+    values = feature.transform(visits.schema.features[k].from_unit(visits.values[:, k]))
+    series = Series(visits.ids.to_numpy()[visits.subject], visits.times, values)
+    return series.take(~np.isnan(values))
+
+
+def _summarise(law: Normal, feature: Feature, observed: np.ndarray) -> Columns:
+    """In the user's units, and held within the feature's bounds or outer levels."""
+    levels = feature.levels
+    low, high = (min(levels), max(levels)) if levels else (feature.floor, feature.ceiling)
+
+    def at(deviates: np.ndarray) -> np.ndarray:
+        values = law.mean[:, None] + law.sd[:, None] * deviates
+        return np.clip(np.exp(values) if feature.log else values, low, high)
+
+    spread, quantiles = at(DEVIATES), at(ndtri(list(QUANTILES.values())))
+    columns = dict(zip(QUANTILES, quantiles.T, strict=True))
+    return {"mean": spread.mean(1), **columns, "crps": crps(spread, observed)}

@@ -1,0 +1,69 @@
+"""Split a cohort by subject, so that a training fold is read as if the rest did not exist."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from dcm.reading import Reading
+from dcm.tables import Schema, Visits, read_new_visits, read_visits
+from dcm.tables.kinds import named_outcomes
+
+
+def is_later(visits: Visits, first: int) -> np.ndarray:
+    """The visits after each subject's first few. Rows at one time are one visit."""
+    is_new = np.r_[True, (np.diff(visits.subject) != 0) | (np.diff(visits.times) != 0)]
+    count = np.cumsum(is_new)
+    return count - count[np.searchsorted(visits.subject, visits.subject)] >= first
+
+
+def assign_folds(visits: Visits, later: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+    """Each subject's fold. Those with visits to forecast are spread evenly."""
+    order = np.random.default_rng(seed).permutation(visits.order_by_data())
+    order = order[np.argsort(~np.isin(order, visits.subject[later]), kind="stable")]
+    return np.argsort(order) % n_folds
+
+
+def read_training(visits: Visits, reading: Reading) -> Visits:
+    """Settle the scales, outcomes and covariates afresh. Columns that do not vary are left out."""
+    schema, table = visits.schema, visits.frame()
+    varies = np.fmax.reduce(visits.values) > np.fmin.reduce(visits.values)
+    features = [feature for feature, kept in zip(schema.features, varies, strict=True) if kept]
+    names, asked = [f.name for f in features], named_outcomes(reading, schema.names)
+    covariates = dict.fromkeys(term.column for term in schema.terms)
+    has_events = visits.events is not None and visits.events[:, 1].any()
+    afresh = Reading(
+        id=schema.id,
+        time=schema.time,
+        features=names,
+        ranges={f.name: (f.best, f.worst) for f in features if f.declared},
+        log=[f.name for f in features if f.log],
+        outcome={name: asked[name] for name in names if name in asked},
+        covariates=[name for name in covariates if table[name].nunique() > 1],
+        event=(schema.event.time, schema.event.status) if schema.event and has_events else (),
+        keep_extremes=list(table),  # the whole table has been screened
+    )
+    return read_visits(table, afresh)
+
+
+def read_held_out(known: Visits, schema: Schema) -> Visits:
+    """The first visits of held-out subjects, on the scales of a training fold.
+
+    What the fold never saw becomes the nearest level, a covariate's reference, or no event.
+    """
+    table = replace(known, events=None).frame()
+    values = pd.DataFrame(known.schema.from_unit(known.values), columns=known.schema.names)
+    for feature in schema.features:
+        if steps := max(len(feature.levels) - 1, 0):
+            level = np.round(feature.to_unit(values[feature.name]) * steps)
+            table[feature.name] = feature.from_unit(level / steps)
+    for column, reference in {t.column: t.reference for t in schema.terms if t.level}.items():
+        seen = table[column].isin([term.level for term in schema.terms if term.column == column])
+        table[column] = table[column].astype(str).where(seen, reference)
+    if schema.event:
+        last = table.groupby(schema.id)[schema.time].transform("max")
+        time, status = (known.frame()[name] for name in (schema.event.time, schema.event.status))
+        happened = status.isin(schema.event.causes) & (time <= last)
+        table[schema.event.time] = time.where(happened, last)
+        table[schema.event.status] = status.where(happened, "0")
+    return read_new_visits(table, schema, Reading(keep_extremes=list(table)))

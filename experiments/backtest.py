@@ -1,0 +1,130 @@
+"""Forecasts for held-out subjects of two real cohorts, against two baselines and Leaspy."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import dcm
+from dcm.api.backtest import Backtest
+from dcm.api.demo import RANGES, demo_visits
+from dcm.results.scores import EVERY_HORIZON, MODEL, score_forecasts, verdicts
+from experiments import outside
+from experiments.output import Study, study
+
+FIRST, LEASPY_SOURCES = 2, 2
+PAQUID = {"MMSE": (30, 0), "BVRT": (15, 0), "IST": (40, 0)}
+PBC_DIRECTIONS = {"bili": 1, "albumin": -1, "protime": 1, "platelet": -1}
+Cohorts = dict[str, tuple[pd.DataFrame, dict[str, Any]]]
+
+
+def cohorts(run: Study) -> Cohorts:
+    """Tables of the id, the time and the features, with the options of their fits."""
+    if run.quick:
+        return {"Simulated": (demo_visits(60), {"ranges": RANGES, "sources": 1, "folds": 2})}
+    paquid, pbc = (pd.read_csv(run.shared / f"data/{name}.csv") for name in ("paquid", "pbcseq"))
+    pbc["years"] = pbc["time"] / 365.25
+    return {
+        "PAQUID": (paquid[["id", "age", *PAQUID]].dropna(thresh=3), {"ranges": PAQUID}),
+        "pbcseq": (pbc[["id", "years", *PBC_DIRECTIONS]], {"log": ["bili", "protime"]}),
+    }
+
+
+def leaspy_medians(
+    table: pd.DataFrame, options: dict[str, Any], folds: pd.DataFrame, iterations: int
+) -> pd.Series:
+    """By id, time and feature. Leaspy needs features that rise on 0-1."""
+    table, logged, parts = table.set_index(list(table)[:2]).sort_index(), options.get("log", []), []
+    table[logged] = np.log(table[logged])
+    fold = table.index.get_level_values(0).map(folds.set_index("id")["fold"])
+    is_first = table.groupby(level=0).cumcount() < FIRST
+    for k in fold.unique():
+        train, future = table[fold != k], table[(fold == k) & ~is_first]
+        ranges = options.get("ranges") or {
+            name: (train[name].min(), train[name].max())[::way]
+            for name, way in PBC_DIRECTIONS.items()
+        }
+        best, worst = np.array([ranges[name] for name in table]).T
+        unit = ((table - best) / (worst - best)).clip(0, 1)
+        ids, times = (future.index.get_level_values(level) for level in (0, 1))
+        at = {str(name): own.tolist() for name, own in times.groupby(ids).items()}
+        known = unit[is_first & unit.index.isin(ids, level=0)].reset_index()
+        job = {"sources": LEASPY_SOURCES, "iterations": iterations, "at": at}
+        found = outside.leaspy(unit[fold != k].reset_index(), known, **job)["forecasts"]
+        values = best + (worst - best) * np.concatenate([found[str(x)] for x in ids.unique()])
+        parts.append(pd.DataFrame(values, future.index, table.columns))
+    medians = pd.concat(parts)
+    medians[logged] = np.exp(medians[logged])
+    return pd.Series(medians.stack())
+
+
+def scores_of(result: Backtest, features: list[str], leaspy: pd.Series | None) -> pd.DataFrame:
+    """Only where there is a last value to carry forward."""
+    forecasts = result.forecasts[result.forecasts["seen_before"]]
+    if leaspy is not None:
+        ours = forecasts[forecasts["method"] == MODEL]
+        point = leaspy[pd.MultiIndex.from_frame(ours[["id", "time", "feature"]])].to_numpy()
+        theirs = ours.assign(method="Leaspy", mean=point, median=point)
+        forecasts = pd.concat([forecasts, theirs], ignore_index=True)
+    scores = score_forecasts(forecasts, features)
+    scores.loc[scores["method"] == "Leaspy", ["crps", "coverage"]] = np.nan  # it has no intervals
+    return scores
+
+
+def tables(scores: pd.DataFrame) -> list[pd.DataFrame]:
+    def shown(values: pd.Series, form: str = "{:#.3g}") -> pd.Series:
+        return values.map(form.format, na_action="ignore")
+
+    excess = shown(scores["mae_excess"], "{:+.2g}") + shown(scores["mae_excess_se"], " ± {:.2g}")
+    table = scores[["feature", "horizon", "method", "n"]].assign(
+        MAE=shown(scores["mae"]),
+        **{"MAE minus dcm's ± SE": excess.where(scores["method"] != MODEL)},
+        RMSE=shown(scores["rmse"]),
+        CRPS=shown(scores["crps"]),
+        coverage=shown(scores["coverage"], "{:.1%}"),
+    )
+    is_pooled = table["horizon"] == EVERY_HORIZON
+    by_horizon = table[~is_pooled].pivot_table(
+        "MAE", ["feature", "horizon"], "method", "first", sort=False
+    )
+    return [table[is_pooled].drop(columns="horizon"), by_horizon.reset_index()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--iterations", type=int, default=4000, help="of each of Leaspy's fits")
+    run = study(__file__, parser)
+    iterations, with_leaspy = run.arguments.iterations, outside.has_leaspy() and not run.quick
+    blocks: list[str | pd.DataFrame] = [
+        f"`dcm.backtest` forecasts each held-out subject's later visits from the first {FIRST}. "
+        "All methods share the folds, and are scored on the values of features that those visits "
+        "measured. MAE is that of the median and RMSE that of the mean; coverage is that of 95% "
+        "intervals for a new observation. Standard errors treat subjects as the units."
+    ]
+    if with_leaspy:
+        blocks.append(
+            f"Leaspy 2.1.0 fits its logistic model with {LEASPY_SOURCES} sources and a noise for "
+            f"each feature, in {iterations:,} iterations (its default is 10,000), and personalises "
+            "with `scipy_minimize`. It gets the same ranges and logarithms; with no range, the "
+            "training fold's extremes are 0 and 1. It gives no intervals."
+        )
+    for name, (table, options) in cohorts(run).items():
+        result = dcm.backtest(table, first=FIRST, time=table.columns[1], quiet=True, **options)
+        peer = leaspy_medians(table, options, result.folds, iterations) if with_leaspy else None
+        scores, summary = scores_of(result, list(table)[2:], peer), result.summary
+        pooled, by_horizon = tables(scores)
+        blocks += [
+            f"## {name}",
+            f"{summary['n_subjects']} subjects were forecast in {len(summary['folds'])} folds, on "
+            f"the clock `{table.columns[1]}`, with the defaults and `{options}`. "
+            + " ".join(verdicts(scores)),
+            pooled,
+            "MAE by years since the last known visit:",
+            by_horizon,
+        ]
+    run.write("Forecasts for held-out subjects", *blocks, seeds="0, for the folds and every fit")
+
+
+if __name__ == "__main__":
+    main()
