@@ -10,7 +10,7 @@ from dcm.errors import InputError
 
 Pair = tuple[float, float]
 UNITS_PER_YEAR = {"days": 365.25, "weeks": 365.25 / 7, "months": 12.0, "years": 1.0}
-OUTCOMES = ("gaussian", "student", "growing", "censored", "binary", "ordinal")
+OUTCOMES = ("gaussian", "student", "growing", "censored", "censored-growing", "binary", "ordinal")
 
 
 class Named(Protocol):
@@ -40,7 +40,8 @@ class Reading:
         Skewed, positive features to model on a log scale.
     outcome
         How features are observed, all or by name: gaussian, student, growing (noise that grows
-        with the level), censored, binary or ordinal. Default: chosen from each feature's values.
+        with the level), censored, censored-growing, binary or ordinal. Default: chosen from each
+        feature's values.
     covariates
         Columns with one value per subject, numeric or categorical, whose effects are estimated.
     event

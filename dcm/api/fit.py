@@ -115,6 +115,8 @@ def run(task: "Task") -> Fit:
 def make_task(data: Data, options: dict[str, Any]) -> "Task":
     """Everything that can be refused without JAX is refused here."""
     reading, fitting = split(options, Reading, Fitting)
+    if fitting.algorithm == "gibbs" and not reading.outcome:
+        reading = replace(reading, outcome="gaussian")
     if fitting.left_truncated and not reading.event:
         raise InputError("--left-truncated needs an --event.")
     visits, labels, start = read_visits(data, reading), None, None

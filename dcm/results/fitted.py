@@ -58,7 +58,7 @@ def make_outcomes(
         if feature.levels:
             return Ordinal(len(feature.levels))
         kind = Student if feature.outcome == "student" else Gaussian
-        return kind(has_ends, feature.outcome == "growing", is_censored)
+        return kind(has_ends, feature.is_growing, is_censored)
 
     return tuple(map(make, schema.features, censored.tolist()))
 

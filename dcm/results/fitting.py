@@ -89,7 +89,7 @@ def _check_combination(likelihood: Likelihood, cohort: Cohort, options: Fitting)
     if options.algorithm == "gibbs" and not is_plain:
         raise InputError(
             "--algorithm gibbs is the mixture paper's, for Gaussian noise on fixed curves with no "
-            "censoring, covariates or events. Add --outcome gaussian, or use the default algorithm."
+            "censoring, covariates or events. Leave those out, or use the default algorithm."
         )
 
 

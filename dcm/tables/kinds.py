@@ -66,11 +66,11 @@ def _settle(
         if name in sides:
             raise refuse_censored_levels(rows, name, sides[name], feature.outcome)
         return _discrete(feature, tally)
-    if asked not in (None, "censored"):
+    if asked not in (None, "censored", "censored-growing"):
         return feature
     floor, ceiling = (_bound(feature, tally, outward) for outward in (-1, 1))
     if floor is not None or ceiling is not None:
-        return replace(feature, outcome="censored", floor=floor, ceiling=ceiling)
+        return replace(feature, outcome=asked or "censored", floor=floor, ceiling=ceiling)
     if asked and name not in sides:
         raise InputError(
             f"{name} has no ties at its lowest or highest value, so it has no bound to be censored "

@@ -31,6 +31,10 @@ class Feature:
     levels: tuple[float, ...] = ()  # of a binary or ordinal feature, from best to worst
 
     @property
+    def is_growing(self) -> bool:
+        return self.outcome in ("growing", "censored-growing")
+
+    @property
     def direction(self) -> int:
         """1 if higher is worse, and otherwise -1."""
         return 1 if self.worst > self.best else -1

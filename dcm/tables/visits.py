@@ -19,6 +19,7 @@ from dcm.tables.kinds import settle_outcomes
 from dcm.tables.long import find_long, widen
 from dcm.tables.names import fold, require_all
 from dcm.tables.numbers import read_sides
+from dcm.tables.noise import settle_growth
 from dcm.tables.repeats import check_not_long, drop_copies, note_repeats, order_ties
 from dcm.tables.rows import Rows, check_roles, read_rows, timed
 from dcm.tables.scales import declared_ranges, find_scales, rounded_ends
@@ -80,7 +81,8 @@ def read_visits(data: Data, reading: Reading) -> Visits:
         terms=terms,
         event=event,
     )
-    return replace(_assemble(rows, columns, sides, schema), covariates=covariates, events=events)
+    visits = _assemble(rows, columns, sides, schema)
+    return settle_growth(replace(visits, covariates=covariates, events=events))
 
 
 def read_new_visits(data: Data, schema: Schema, reading: Reading) -> Visits:
