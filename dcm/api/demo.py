@@ -1,11 +1,19 @@
 """A whole fit on an invented cohort."""
 
+import os
+from itertools import count
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
-from dcm.api.fit import Fit, fit
+from dcm.api.fit import FILES, Fit, fit
 from dcm.api.model import load
+from dcm.api.report import report
+from dcm.files import check_writable, write_files
+from dcm.tables import to_csv
 
+VISITS, REPORT = "visits.csv", "report.html"
 RANGES = {"memory": (30, 0), "language": (40, 0), "mobility": (100, 0), "dependence": (0, 20)}
 
 
@@ -36,6 +44,21 @@ def demo_visits(subjects: int = 400, seed: int = 0) -> pd.DataFrame:
     return truth.simulate(subjects, seed, visits=6, interval=1.0).round(2)
 
 
-def demo(seed: int = 0) -> Fit:
-    """Simulate a cohort with two subtypes, and find them."""
-    return fit(demo_visits(seed=seed), ranges=RANGES, sources=1, subtypes=2, seed=seed)
+def unused_folder() -> Path:
+    names = (f"dcm-demo-{n}" if n > 1 else "dcm-demo" for n in count(1))
+    return next(Path(name) for name in names if not os.path.lexists(name))
+
+
+def demo(seed: int = 0, out: str | Path | None = None) -> Fit:
+    """Simulate a cohort with two subtypes, and find them.
+
+    The folder `out` gets the visits, the files of the fit, and a report.
+    """
+    if out is not None:
+        check_writable(Path(out) / name for name in (*FILES, VISITS, REPORT))
+    visits = demo_visits(seed=seed)
+    result = fit(visits, ranges=RANGES, sources=1, subtypes=2, seed=seed)
+    if out is not None:
+        more = {VISITS: to_csv(visits), REPORT: report(result.model, visits).html}
+        write_files(result.files(out) | {Path(out) / name: text for name, text in more.items()})
+    return result

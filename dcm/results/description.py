@@ -1,19 +1,24 @@
 """A model in words and small tables."""
 
+import re
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
+from dcm.reading import UNITS_PER_YEAR
 from dcm.results.fitted import Fitted
 from dcm.results.papers import estimates, term_name
 from dcm.tables.wording import counted, listed
 
 REACH = 8  # how far from t0 a curve is followed, in the cohort's spreads of time
 N_TIMES = 161
-MOST_ROWS = 20
+MOST_ROWS, MOST_IN_ORDER = 20, 5
+ADULT_AGES = (30, 110)  # a mean age in this span is taken to be in years
 
 
 def course(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
-    """The core's times (c, t) around each t0, and the typical curves (c, t, d) on the unit scale."""
+    """The core's times (c, t) around each t0, and the typical curves (c, t, d) on 0-1."""
     typical = fitted.parameters.mean[:, None, 0]
     times = typical[..., 0] + np.sinh(np.linspace(-1, 1, N_TIMES) * np.arcsinh(2 * REACH)) / 2
     return times, fitted.curves(np.arange(len(typical))[:, None], typical, times)
@@ -29,16 +34,42 @@ def crossing(times: np.ndarray, curves: np.ndarray, level: np.ndarray | float) -
     return np.where(above.any(0) & ~above[0], found, np.nan)
 
 
+def time_unit(fitted: Fitted) -> str | None:
+    """In the singular, where the clock's name or its origin tells it."""
+    schema, words = fitted.schema, re.findall("[a-z]+", fitted.schema.time.lower())
+    if schema.birth_date or schema.entry_age:
+        return "year"
+    for unit in (plural[:-1] for plural in UNITS_PER_YEAR):
+        if any(word.endswith((unit, unit + "s")) for word in words):
+            return unit
+    return (
+        "year" if "age" in words and ADULT_AGES[0] < fitted.record.origin < ADULT_AGES[1] else None
+    )
+
+
+def duration(fitted: Fitted, length: float, digits: int = 3) -> str:
+    unit, text = time_unit(fitted), rounded(length, digits)
+    plural = "s" * (text != "1")
+    return f"{text} {unit}{plural}" if unit else f"{text} unit{plural} of {fitted.schema.time}"
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    return np.format_float_positional(
+        value, max(digits, len(f"{abs(value):.0f}")), False, False, "-"
+    )
+
+
 def feature_tables(fitted: Fitted) -> list[pd.DataFrame]:
     """For each subtype, its typical subject's features, in the order in which they change."""
     schema, middle, tables = fitted.schema, N_TIMES // 2, []
     halfway = schema.from_unit(np.full(len(schema.features), 0.5))
+    per = time_unit(fitted) or f"unit of {schema.time}"
     for times, curves, own in zip(*course(fitted), estimates(fitted), strict=True):
         values, ages = fitted.from_unit(curves), fitted.to_user(times)
         table = pd.DataFrame(
             {
                 "at t0": values[middle],
-                "change per unit": np.gradient(values, ages, axis=0)[middle],
+                f"change per {per}": np.gradient(values, ages, axis=0)[middle],
                 "mid-range": halfway,
                 "reached at": crossing(ages, curves, 0.5),
                 "noise": np.where(own["noise_std"] > 0, own["noise_std"], np.nan),
@@ -49,72 +80,97 @@ def feature_tables(fitted: Fitted) -> list[pd.DataFrame]:
     return tables
 
 
-def rounded(value: float, digits: int = 3) -> str:
-    return np.format_float_positional(
-        value, max(digits, len(f"{abs(value):.0f}")), False, False, "-"
+def order_sentence(fitted: Fitted, table: pd.DataFrame) -> str:
+    reached = table["reached at"].dropna()
+    if reached.empty:
+        return "No feature passes the middle of its range."
+    (name, time), *rest = ((name, rounded(time)) for name, time in reached.items())
+    first = f"The typical subject reaches mid-range in {name} at {fitted.schema.time} {time}"
+    then = listed((f"{name} at {time}" for name, time in rest), most=MOST_IN_ORDER)
+    return f"{first}, then in {then}." if rest else f"{first}."
+
+
+def spread_sentence(fitted: Fitted, own: dict[str, np.ndarray]) -> str:
+    pace = np.exp(1.96 * own["sigma_xi"])
+    return (
+        f"95% of subjects are within {duration(fitted, 1.96 * own['sigma_tau'], 2)} of the typical "
+        f"onset (t0, {fitted.schema.time} {rounded(own['t0'])}), and progress at "
+        f"{rounded(1 / pace, 2)} to {rounded(pace, 2)} times the typical pace."
     )
 
 
 def covariate_sentences(fitted: Fitted, own: dict[str, np.ndarray], is_first: bool) -> list[str]:
     sentences = []
-    unit = (
-        "years"
-        if fitted.schema.time.lower().startswith("age") and fitted.record.origin < 130
-        else f"units of {fitted.schema.time}"
-    )
     for j, term in enumerate(fitted.schema.terms):
         shift, pace = own["effect_on_tau"][j], np.exp(own["effect_on_xi"][j])
-        who = f"Each unit of {term.column}"
+        who = f"For each unit of {term.column}"
         if term.level is not None:
-            who = f"{term_name(term.column, term.level)}, against {term.reference}"
+            who = f"With {term_name(term.column, term.level)} rather than {term.reference}"
         parts = [
-            f"onset {rounded(abs(shift))} {unit} {'later' if shift > 0 else 'earlier'}",
-            f"{rounded(max(pace, 1 / pace))} times {'faster' if pace > 1 else 'slower'}",
+            f"onset is {duration(fitted, abs(shift), 2)} {'later' if shift > 0 else 'earlier'}",
+            f"progression is {rounded(100 * abs(pace - 1), 2)}% "
+            + ("faster" if pace > 1 else "slower"),
         ]
         if not is_first:
             odds = rounded(np.exp(own["effect_on_log_odds"][j]))
-            parts.append(f"odds ratio {odds} for this subtype against subtype 1")
-        sentences.append(f"{who}: {', '.join(parts)}.")
+            parts.append(f"the odds of this subtype against subtype 1 are multiplied by {odds}")
+        sentences.append(f"{who}, {listed(parts)}.")
     return sentences
 
 
-def subtype_sentences(fitted: Fitted) -> list[list[str]]:
-    schema, found = fitted.schema, []
-    for c, own in enumerate(estimates(fitted)):
-        title = f"Subtype {c + 1}, {own['weight']:.0%} of subjects." * (len(fitted.weights) > 1)
-        spread = np.exp(1.96 * own["sigma_xi"])
-        sentences = [
-            f"{title} The typical subject passes the reference stage (t0) at {schema.time} "
-            f"{rounded(own['t0'])}.".strip(),
-            f"95% of subjects do so within {rounded(1.96 * own['sigma_tau'])} of that, at "
-            f"{rounded(1 / spread, 2)} to {rounded(spread, 2)} times the typical pace.",
-            *covariate_sentences(fitted, own, c == 0),
-        ]
-        for e, cause in enumerate(schema.event.causes if schema.event else ()):
-            assert schema.event
-            sentences.append(
-                f"Around t0, the cumulative hazard of {schema.event.status}={cause} is "
-                f"{rounded(np.exp(own['log_cumulative_hazard'][e]), 2)}, and doubles every "
-                f"{rounded(np.log(2) / own['hazard_slope'][e], 2)} of the typical {schema.time}."
-            )
-        found.append(sentences)
-    return found
+def event_sentences(fitted: Fitted, own: dict[str, np.ndarray]) -> list[str]:
+    if not (event := fitted.schema.event):
+        return []
+    risks, doublings = (
+        -np.expm1(-np.exp(own["log_cumulative_hazard"])),
+        np.log(2) / own["hazard_slope"],
+    )
+    alone = ", other causes aside," * (len(event.causes) > 1)
+    return [
+        f"By t0, the typical subject's risk of {event.status}={cause}{alone} is "
+        f"{rounded(100 * risk, 2)}%, and the cumulative hazard is doubling every "
+        f"{duration(fitted, doubling, 2)}."
+        for cause, risk, doubling in zip(event.causes, risks, doublings, strict=True)
+    ]
+
+
+class Account(NamedTuple):
+    """One subtype, in words and figures."""
+
+    title: str  # empty if there is only one
+    sentences: list[str]
+    table: pd.DataFrame
+
+
+def accounts(fitted: Fitted) -> list[Account]:
+    return [
+        Account(
+            f"Subtype {c + 1}, {own['weight']:.0%} of subjects" * (len(fitted.weights) > 1),
+            [
+                order_sentence(fitted, table),
+                spread_sentence(fitted, own),
+                *covariate_sentences(fitted, own, c == 0),
+                *event_sentences(fitted, own),
+            ],
+            table,
+        )
+        for c, (own, table) in enumerate(
+            zip(estimates(fitted), feature_tables(fitted), strict=True)
+        )
+    ]
 
 
 def headline(fitted: Fitted) -> str:
-    parameters = fitted.parameters
+    n_subtypes, n_sources = fitted.parameters.n_subtypes, fitted.parameters.n_sources
     return (
         f"A {fitted.likelihood.geometry.name} model of {listed(fitted.schema.names)}, with "
-        f"{counted(parameters.n_subtypes, 'subtype')} and {counted(parameters.n_sources, 'source')}."
+        f"{counted(n_subtypes, 'subtype')} and {counted(n_sources, 'source')}."
     )
 
 
 def describe(fitted: Fitted) -> str:
     blocks = [headline(fitted)]
-    for sentences, table in zip(subtype_sentences(fitted), feature_tables(fitted), strict=True):
-        table = table.rename(
-            columns={"change per unit": f"change per unit of {fitted.schema.time}"}
-        )
+    for title, sentences, table in accounts(fitted):
         shown = table.to_string(float_format=rounded, na_rep="-", max_rows=MOST_ROWS)
-        blocks.append("\n".join([*sentences, "", shown]))
+        blocks.append("\n".join([*[f"{title}."] * bool(title), *sentences, "", shown]))
     return "\n\n".join(blocks)

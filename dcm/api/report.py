@@ -1,0 +1,42 @@
+"""A model and its visits as one HTML page."""
+
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from dcm.api.model import load
+from dcm.files import write_files
+from dcm.progress import watch
+from dcm.tables import Data
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    html: str
+
+    def save(self, path: str | Path) -> None:
+        write_files({Path(path): self.html})
+
+    def __repr__(self) -> str:
+        return f"A report of {len(self.html) / 1e6:.1f} MB. Its save(path) writes the page."
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page's style stays out of the notebook's."""
+        size = 'style="width: 100%; height: 50rem; border: 0"'
+        return f'<iframe sandbox {size} srcdoc="{escape(self.html)}"></iframe>'
+
+
+def report(model: Any, visits: Data, ids: bool = False, **options: Any) -> Report:
+    """Findings, warnings, figures and methods, on a page that opens offline.
+
+    With `ids`, the page names the subjects of its examples, and has the notes on how the table
+    was read. Takes the options of `Reading` that describe a file.
+    """
+    model = load(model)
+    found = model.read(visits, **options)
+    from dcm.reporting.evidence import Evidence
+    from dcm.reporting.page import page
+
+    with watch():
+        return Report(page(Evidence(model.fitted, found), ids))

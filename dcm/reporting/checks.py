@@ -1,0 +1,84 @@
+"""Whether visits look as the model says they should. Both checks serve any outcome."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from dcm.cohort import Cohort
+from dcm.inference.curves import evaluate, observe, place
+from dcm.inference.posterior import Posterior
+from dcm.inference.simulation import draw_cohort
+from dcm.results.fitted import Fitted
+
+FARTHEST, N_HALVINGS, TIE = 5.0, 9, 1e-9
+N_REPLICATES, MOST_BINS, VISITS_PER_BIN, FEWEST_VALUES = 80, 6, 60, 5
+PERCENTILES = (10, 50, 90)
+
+
+def quantile_residuals(fitted: Fitted, cohort: Cohort, posterior: Posterior) -> np.ndarray:
+    """Dunn and Smyth's randomised residuals (v, d), at one posterior draw of each subject.
+
+    At a draw they are standard normal, where at the posterior mean they would be too small.
+    """
+    rng, values = np.random.default_rng(0), cohort.values
+    subtype, effects = posterior.resample(64)
+    chosen = cohort.subject, rng.integers(64, size=cohort.n_subjects)[cohort.subject]
+    points = place(subtype[chosen], effects[chosen], cohort.times)
+
+    def share_below(limits: np.ndarray) -> np.ndarray:
+        deviates = np.zeros(values.shape)
+        for step in FARTHEST / 2 ** np.arange(1, N_HALVINGS + 1):
+            found = evaluate(observe, fitted.likelihood, fitted.subtypes, points, ndtr(deviates))
+            deviates += np.where(found < limits, step, -step)
+        return ndtr(deviates)
+
+    side = 0 if cohort.side is None else cohort.side
+    low = np.where(side < 0, ndtr(-FARTHEST), share_below(values - TIE))
+    high = np.where(side > 0, ndtr(FARTHEST), share_below(values + TIE))
+    return np.where(np.isnan(values), np.nan, ndtri(low + (high - low) * rng.random(values.shape)))
+
+
+class PredictiveCheck(NamedTuple):
+    """Percentiles within bins of time, in the user's units. For a feature in levels, its mean."""
+
+    times: np.ndarray  # (b,)
+    observed: np.ndarray  # (3, b, d), NaN where there are too few values
+    low: np.ndarray  # the ends of their 95% range over simulated cohorts
+    high: np.ndarray
+
+    @property
+    def share_outside(self) -> np.ndarray:
+        """By feature."""
+        slack = TIE * np.abs(self.observed)
+        outside = (self.observed < self.low - slack) | (self.observed > self.high + slack)
+        return outside.sum((0, 1)) / np.maximum(np.isfinite(self.observed).sum((0, 1)), 1)
+
+
+def predictive_check(fitted: Fitted, cohort: Cohort) -> PredictiveCheck:
+    """Simulate new subjects at the cohort's own times, with its covariates and missing values."""
+    plan = cohort.take(np.tile(np.arange(cohort.n_subjects), N_REPLICATES))
+    rng = np.random.default_rng(0)
+    drawn = draw_cohort(rng, fitted.likelihood, fitted.subtypes, plan, terminal=False)[0].values
+    drawn = drawn.reshape(N_REPLICATES, *cohort.values.shape)
+    if cohort.side is not None:  # a limit of detection holds for the simulated values too
+        for way, clip in ((1, np.minimum), (-1, np.maximum)):
+            limits = np.where(cohort.side == way, way * cohort.values, -np.inf).max(0)
+            drawn = clip(drawn, way * np.where(np.isfinite(limits), limits, np.inf))
+    cohorts = fitted.from_unit(np.concatenate([cohort.values[None], drawn]))
+
+    n_bins = np.clip(len(cohort.times) // VISITS_PER_BIN, 1, MOST_BINS)
+    edges = np.quantile(cohort.times, np.arange(1, n_bins) / n_bins)
+    home = np.searchsorted(edges, cohort.times)
+    bins = [home == b for b in np.unique(home)]
+    found = np.full((3, len(cohorts), len(bins), cohort.values.shape[1]), np.nan)
+    for k, feature in enumerate(fitted.schema.features):
+        for b, rows in enumerate(bins):
+            values = cohorts[:, rows & ~np.isnan(cohort.values[:, k]), k]
+            if values.shape[1] >= FEWEST_VALUES and feature.levels:
+                found[1, :, b, k] = values.mean(1)
+            elif values.shape[1] >= FEWEST_VALUES:
+                found[..., b, k] = np.percentile(values, PERCENTILES, 1)
+    low, high = np.quantile(found[:, 1:], [0.025, 0.975], 1)
+    times = fitted.to_user([np.median(cohort.times[rows]) for rows in bins])
+    return PredictiveCheck(times, found[:, 0], low, high)

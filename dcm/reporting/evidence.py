@@ -1,0 +1,176 @@
+"""What the figures show: a model set against visits. Each part is worked out once, on demand."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from dcm.cohort import Cohort
+from dcm.inference.curves import evaluate, place
+from dcm.inference.posterior import Posterior
+from dcm.inference.risk import incidence
+from dcm.model.parameters import flatten, unflatten
+from dcm.progress import report
+from dcm.reporting.checks import PredictiveCheck, predictive_check, quantile_residuals
+from dcm.results.description import course
+from dcm.results.fitted import Fitted
+from dcm.results.folds import is_later
+from dcm.results.forecasts import forecast
+from dcm.results.simulated import design_of
+from dcm.results.subjects import check_finite
+from dcm.results.uncertainty import parameter_draws
+from dcm.tables import Times, Visits
+
+MOST_SUBJECTS, FEWEST_SUBJECTS, MOST_CELLS = 2000, 200, 150_000
+N_DRAWS = 200
+MOST_BANDED = 1200  # parameters; past it, the information matrix takes longer than a page should
+N_KNOWN, N_AHEAD = 2, 25  # an example's visits, and the times at which it is forecast
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Times are the user's, and values are on the unit scale."""
+
+    fitted: Fitted
+    everyone: Visits
+
+    @cached_property
+    def visits(self) -> Visits:
+        """A random sample of a large cohort, and in any case in random order."""
+        everyone = self.everyone
+        size = int(MOST_CELLS * len(everyone.ids) / everyone.values.size)
+        order = np.random.default_rng(0).permutation(everyone.order_by_data())
+        return everyone.take(order[: np.clip(size, FEWEST_SUBJECTS, MOST_SUBJECTS)])
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        return self.fitted.cohort(self.visits)
+
+    @cached_property
+    def is_fitted_cohort(self) -> bool:
+        return design_of(self.everyone) == self.fitted.record.design
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        posterior = self.fitted.infer(self.cohort, refine=False, keep_draws=True)
+        check_finite(self.visits, posterior)
+        return posterior
+
+    @cached_property
+    def subtype(self) -> np.ndarray:
+        """Each subject's likeliest."""
+        return self.posterior.membership.argmax(1)
+
+    @cached_property
+    def effects(self) -> np.ndarray:
+        """Posterior means (n, m) in that subtype, in the core's units."""
+        return self.posterior.mean[np.arange(len(self.subtype)), self.subtype]
+
+    @property
+    def typical(self) -> np.ndarray:
+        """The effects (c, m) of each subtype's typical subject."""
+        return self.fitted.parameters.mean[:, 0]
+
+    def realign(self, subtype: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """For each visit, when the typical subject of the subtype is at the same stage."""
+        own, typical = effects[self.cohort.subject], self.typical[subtype[self.cohort.subject]]
+        stage = np.exp(own[:, 1] - typical[:, 1]) * (self.cohort.times - own[:, 0])
+        return self.fitted.to_user(typical[:, 0] + stage)
+
+    @cached_property
+    def disease_times(self) -> np.ndarray:
+        return self.realign(self.subtype, self.effects)
+
+    @cached_property
+    def span(self) -> np.ndarray:
+        """The disease times that the visits cover."""
+        ends = np.quantile(self.disease_times, [0.01, 0.99])
+        return ends + np.array([-0.5, 0.5]) * max(self.fitted.record.unit - np.ptp(ends), 0)
+
+    @cached_property
+    def course(self) -> tuple[np.ndarray, np.ndarray]:
+        """Times (c, t), and the typical curves (c, t, d)."""
+        times, curves = course(self.fitted)
+        return self.fitted.to_user(times), curves
+
+    @cached_property
+    def no_bands(self) -> str | None:
+        """Why the curves have no confidence bands, if they have none."""
+        if not self.is_fitted_cohort:
+            return "dcm did not fit the model to these visits"
+        if flatten(self.fitted.free).sum() > MOST_BANDED:
+            return f"the model has over {MOST_BANDED:,} parameters"
+        return None
+
+    @cached_property
+    def drawn_curves(self) -> np.ndarray | None:
+        """The typical curves (draws, c, t, d) under parameters from their sampling distribution."""
+        if self.no_bands:
+            return None
+        fitted, curves = self.fitted, []
+        # A sample says less than the whole cohort does, by the root of its share.
+        centre, shrink = flatten(fitted.parameters), np.sqrt(self.share)
+        times, subtypes = fitted.to_core(self.course[0]), np.arange(len(self.typical))[:, None]
+        for done, draw in enumerate(parameter_draws(fitted, self.visits, N_DRAWS)):
+            report(f"Confidence bands: {done / N_DRAWS:.0%}")
+            flat = centre + shrink * (flatten(draw.parameters) - centre)
+            moved = fitted.moved(unflatten(flat, fitted.parameters))
+            curves.append(moved.curves(subtypes, moved.parameters.mean[:, None, 0], times))
+        return np.array(curves)
+
+    @cached_property
+    def bands(self) -> np.ndarray | None:
+        """The pointwise 95% ends (2, c, t, d) of those curves, in the user's units."""
+        if self.drawn_curves is None:
+            return None
+        return self.fitted.from_unit(np.quantile(self.drawn_curves, [0.025, 0.975], 0))
+
+    @property
+    def share(self) -> float:
+        """Of the subjects, in the sample."""
+        return len(self.visits.ids) / len(self.everyone.ids)
+
+    @cached_property
+    def shrinkage(self) -> np.ndarray:
+        """One less the spread of each effect's estimates, over that in the population."""
+        parameters, design = self.fitted.parameters, self.cohort.subjects.design
+        gaps = self.effects - np.einsum("nx,nxm->nm", design, parameters.mean[self.subtype])
+        gaps[:, :2] /= np.exp([s.prior.log_sigma for s in self.fitted.subtypes])[self.subtype]
+        return np.clip(1 - gaps.std(0), 0, 1)
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """(v, d), standard normal if the model is right; NaN where a value is missing."""
+        return quantile_residuals(self.fitted, self.cohort, self.posterior)
+
+    @cached_property
+    def check(self) -> PredictiveCheck:
+        return predictive_check(self.fitted, self.cohort)
+
+    @cached_property
+    def risks(self) -> tuple[np.ndarray, np.ndarray]:
+        """Times (t,) across the span, and the typical subjects' chances (c, t, e) of each cause."""
+        fitted, times, n = self.fitted, np.linspace(*self.span, 50), len(self.typical)
+        clock = np.tile(fitted.to_core(times), (n, 1))
+        points = place(np.arange(n)[:, None], self.typical[:, None], clock[:, :1] + 0 * clock)
+        waits = (clock - clock[:, :1]).ravel()
+        chances = evaluate(incidence, fitted.likelihood, fitted.subtypes, points, waits)
+        return times, chances.reshape(*clock.shape, -1)
+
+    @cached_property
+    def examples(self) -> np.ndarray:
+        """Subjects of slow, middling and fast pace, among those with the most visits."""
+        counts = self.cohort.counts
+        followed = np.flatnonzero(counts >= np.quantile(counts, 0.7, method="higher"))
+        by_pace = followed[np.argsort(self.effects[followed, 1])]
+        return by_pace[np.unique((np.array([0.15, 0.5, 0.85]) * len(by_pace)).astype(int))]
+
+
+def example_forecast(fitted: Fitted, one: Visits) -> tuple[np.ndarray, pd.DataFrame]:
+    """Which of one subject's visits are held back, and the forecast from the others."""
+    later = is_later(one, N_KNOWN)
+    end = max(one.times[-1], one.times[~later][-1] + 2 * fitted.record.design.interval)
+    times = np.linspace(one.times[0], end, N_AHEAD)
+    at = Times(one.ids.repeat(N_AHEAD), times, pd.Index(times))
+    return later, forecast(fitted, one.keep(~later), at, np.zeros(N_AHEAD, int))
