@@ -1,10 +1,27 @@
-"""How precisely the visits determine a model."""
+"""How precisely the visits determine a model, and the answers that follow from it."""
+
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy.special import expit, logit, ndtr, ndtri
 
 from dcm.inference.sampling import Sampling, sampling_distribution
+from dcm.progress import note
+from dcm.results.bootstrap import replicates
 from dcm.results.fitted import Fitted
+from dcm.results.milestones import Threshold, with_mid_ranges
+from dcm.results.quantities import labels, quantities
 from dcm.tables import Visits
+from dcm.tables.wording import listed
+
+ENDS = np.array([0.025, 0.975])
+POSITIVE = "v0|sigma_.*|noise_.*|hazard_slope|hazard_bend"
+TESTED = "effect_on_.*|hazard_xi|hazard_sources|lead_time"
+MOST_VAGUE = 0.5  # share of a variance that the weak priors may account for
+WIDEST_LOG = 1.5  # standard error of a log or logit, past which a normal law says nothing
+N_ORDERS = 2000
+COLUMNS = ["parameter", "subtype", "feature", "estimate", "se", "lower", "upper"]
 
 
 def sampling_of(fitted: Fitted, visits: Visits) -> Sampling:
@@ -18,3 +35,124 @@ def parameter_draws(fitted: Fitted, visits: Visits, n_draws: int) -> list[Fitted
     """Models from the sampling distribution of the one that was fitted to these visits."""
     draws = sampling_of(fitted, visits).draw(np.random.default_rng(0), n_draws)
     return list(map(fitted.moved, draws))
+
+
+class _Rows(NamedTuple):
+    table: pd.DataFrame  # labels and estimates
+    slopes: np.ndarray  # (rows, k) by the sampling distribution's deviates
+    refits: np.ndarray  # (rows, replicates)
+
+    def take(self, rows: np.ndarray) -> "_Rows":
+        return _Rows(self.table.iloc[rows], self.slopes[rows], self.refits[rows])
+
+
+def parameter_table(
+    fitted: Fitted, visits: Visits, thresholds: list[Threshold], bootstrap: int, seed: int
+) -> pd.DataFrame:
+    """The table of parameters.csv."""
+    sampling, milestones = sampling_of(fitted, visits), with_mid_ranges(fitted, thresholds)
+    table = labels(fitted, milestones).assign(estimate=quantities(fitted, milestones))
+    shares = ["weight"] + ["p0"] * fitted.likelihood.geometry.has_asymptotes
+    table["is_share"] = table.parameter.isin(shares)
+    with np.errstate(invalid="ignore"):
+        slopes = sampling.slopes(lambda moved: quantities(fitted.moved(moved), milestones))
+    refits = np.empty((len(table), bootstrap))
+    for index, refit in enumerate(replicates(fitted, visits, bootstrap, seed) if bootstrap else ()):
+        refits[:, index] = quantities(refit, milestones)
+
+    is_finite = np.isfinite(slopes).all(1)
+    # What is fixed moves by no more than rounding.
+    moves = np.linalg.norm(slopes, axis=1) > 1e-8 * table.estimate.abs()
+    rows = _Rows(table, slopes, _within_reach(refits)).take(np.flatnonzero(is_finite & moves))
+    parts = [_intervals(rows, sampling)]
+    firsts = (rows.table.parameter == "crossing_time") & ~rows.table.duplicated(COLUMNS[:3])
+    for c in rows.table.subtype[firsts].unique():
+        own = np.flatnonzero(firsts & (rows.table.subtype == c))
+        if len(own) > 1:
+            ordered = rows.take(own[np.argsort(rows.table.estimate.iloc[own], kind="stable")])
+            parts += [_order(ordered, parts[0].identified), _intervals(_leads(ordered), sampling)]
+    found = pd.concat(parts).sort_values("subtype", kind="stable", ignore_index=True)
+    note(_notes(sampling, found, table[~is_finite]))
+    return found[[*COLUMNS, "term", "p_value", "identified"]]
+
+
+def _within_reach(refits: np.ndarray) -> np.ndarray:
+    """A crossing that a refit lacks counts as the furthest that any other has."""
+    finite = np.ma.masked_invalid(refits)
+    ends = (x.filled(0)[:, None] for x in (finite.min(1), finite.max(1))) if refits.size else (0, 0)
+    return np.clip(np.nan_to_num(refits), *ends)
+
+
+def _intervals(rows: _Rows, sampling: Sampling) -> pd.DataFrame:
+    """Normal on the scale of logs or logits where that keeps a parameter within its bounds."""
+    table, slopes, refits = rows
+    name, value, se = table.parameter, table.estimate.to_numpy(), np.linalg.norm(slopes, axis=1)
+    is_log = name.str.fullmatch(POSITIVE).to_numpy() & (value > 0)
+    is_logit = table.is_share.to_numpy() & (value > 0) & (value < 1)
+    spread = se / np.select([is_log, is_logit], [value, value * (1 - value)], 1.0)
+    steps = spread[:, None] * ndtri(ENDS)
+    ends = value[:, None] + steps
+    ends[is_log] = value[is_log, None] * np.exp(np.clip(steps[is_log], -50, 50))
+    ends[is_logit] = expit(logit(value[is_logit, None]) + steps[is_logit])
+    is_vague = (slopes @ sampling.vague * slopes).sum(1) > MOST_VAGUE * se**2
+    identified = ~is_vague & ~((is_log | is_logit) & (spread > WIDEST_LOG))
+    if refits.size:
+        se, ends = refits.std(1, ddof=1), np.quantile(refits, ENDS, 1, method="weibull").T
+    p_value = pd.Series(2 * ndtr(-np.abs(value) / (se + 1e-300)), table.index, "Float64")
+    p_value = p_value.where(name.str.fullmatch(TESTED) & identified)
+    return table.assign(se=se, lower=ends[:, 0], upper=ends[:, 1]).assign(
+        p_value=p_value, identified=identified
+    )
+
+
+def _leads(ordered: _Rows) -> _Rows:
+    """How long before the next feature each one crosses its threshold."""
+    table = ordered.table
+    leads = table[:-1].assign(
+        parameter="lead_time", estimate=np.diff(table.estimate), term=table.feature[1:].to_numpy()
+    )
+    return _Rows(leads, np.diff(ordered.slopes, axis=0), np.diff(ordered.refits, axis=0))
+
+
+def _order(ordered: _Rows, identified: pd.Series) -> pd.DataFrame:
+    """Each feature's place among its subtype's crossings, from 1."""
+    table, slopes, times = ordered
+    if not times.size:
+        deviates = np.random.default_rng(0).standard_normal((slopes.shape[1], N_ORDERS))
+        times = table.estimate.to_numpy()[:, None] + slopes @ deviates
+    places = 1.0 + times.argsort(0).argsort(0)
+    lower, upper = np.quantile(places, ENDS, 1, method="inverted_cdf")
+    place = 1.0 + np.arange(len(table))
+    return table.assign(
+        parameter="order",
+        estimate=place,
+        se=places.std(1),
+        lower=np.minimum(lower, place),
+        upper=np.maximum(upper, place),
+        identified=identified,
+    )
+
+
+def _notes(sampling: Sampling, found: pd.DataFrame, uncrossed: pd.DataFrame) -> list[str]:
+    def named(rows: pd.DataFrame, what: pd.Series) -> str:
+        suffix = " in subtype " + rows.subtype.astype(str) if found.subtype.max() > 1 else ""
+        return listed((what + suffix).unique())
+
+    notes = []
+    if sampling.shortfall > max(2, sampling.root.shape[1] / 5):
+        notes.append(
+            f"The model is about {sampling.shortfall:,.0f} log-likelihood units short of the best "
+            "fit to these visits, so its intervals may mislead. Give the visits that it was "
+            "fitted to, or fit again."
+        )
+    if len(vague := found[~found.identified]):
+        notes.append(
+            f"The data do not identify {named(vague, vague.parameter)} (see the column "
+            "identified), so those intervals mean little. Declare ranges, or fit a smaller model."
+        )
+    if len(uncrossed):
+        what = uncrossed.feature + " at " + uncrossed.term
+        notes.append(
+            f"There is no crossing time for {named(uncrossed, what)}: it is never crossed."
+        )
+    return notes

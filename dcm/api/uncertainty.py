@@ -1,0 +1,77 @@
+"""Intervals for a model's parameters, and for each subject's stage."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dcm.api.model import Model, load
+from dcm.options import check_number
+from dcm.planning import read_thresholds
+from dcm.progress import watch
+from dcm.tables import Data
+
+Thresholds = Mapping[str, float | Sequence[float]] | None
+FEWEST_REPLICATES = 20
+
+
+def uncertainty(
+    model: Model | str | Path,
+    visits: Data,
+    *,
+    thresholds: Thresholds = None,
+    bootstrap: int = 0,
+    seed: int = 0,
+    **options: Any,
+) -> pd.DataFrame:
+    """Standard errors and 95% intervals of the parameters, and of when features change.
+
+    Parameters
+    ----------
+    model
+        A model, or its file.
+    visits
+        The visits that it was fitted to. Options of `Reading` may describe their file.
+    thresholds
+        Values whose crossing is timed, such as {"MMSE": 24}. Default: the middle of each range.
+    bootstrap
+        Number of refits to resampled subjects. Default: use the observed information.
+    seed
+        Seed of the bootstrap.
+    """
+    model = load(model)
+    given = read_thresholds(thresholds, model.features)
+    if bootstrap != 0:
+        check_number("bootstrap", bootstrap, FEWEST_REPLICATES, 10_000, Integral)
+    check_number("seed", seed, 0, 2**63, Integral)
+    found = model.read(visits, **options)
+    from dcm.results.milestones import to_thresholds
+    from dcm.results.uncertainty import parameter_table
+
+    with watch():
+        fitted = model.fitted
+        return parameter_table(fitted, found, to_thresholds(fitted, given), int(bootstrap), seed)
+
+
+def stage(
+    model: Model | str | Path, visits: Data, *, thresholds: Thresholds = None, **options: Any
+) -> pd.DataFrame:
+    """Each subject's disease stage at their last visit, and the time from then to thresholds.
+
+    Parameters
+    ----------
+    model
+        A model, or its file.
+    visits
+        The visits so far. Options of `Reading` may describe their file.
+    thresholds
+        Values whose crossing is timed, such as {"MMSE": 24}.
+    """
+    model = load(model)
+    given, found = read_thresholds(thresholds, model.features), model.read(visits, **options)
+    from dcm.results.milestones import stage_table, to_thresholds
+
+    with watch():
+        return stage_table(model.fitted, found, to_thresholds(model.fitted, given))

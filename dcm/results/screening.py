@@ -1,0 +1,109 @@
+"""Simulated candidates for a trial: who is eligible, and what their screening visits foretell."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from dcm.cohort import Cohort
+from dcm.errors import InputError
+from dcm.inference.simulation import People
+from dcm.planning import Protocol
+from dcm.progress import report
+from dcm.results.fitted import Fitted
+from dcm.results.papers import term_name
+from dcm.results.simulated import draw_covariates, simulate
+from dcm.tables import Visits
+from dcm.tables.wording import number
+
+POOL, FEWEST_ELIGIBLE = 8192, 500
+MOST_ROUNDS = 60
+SUBJECTS_PER_CHUNK = 2048
+N_DRAWS = 32
+
+
+class Pool(NamedTuple):
+    """Eligible subjects, and how many were screened to find them."""
+
+    people: People
+    start: np.ndarray  # (n,) the core's time of randomisation
+    membership: np.ndarray  # (n, c) given the screening visits
+    foreseen: np.ndarray  # (n,) the endpoint's expected worsening, given the screening visits
+    screened: int
+
+
+def screen(
+    rng: np.random.Generator, fitted: Fitted, protocol: Protocol, endpoint: list[int]
+) -> Pool:
+    parts, n_eligible, rounds = [], 0, 0
+    while n_eligible < POOL and rounds < MOST_ROUNDS:
+        report(f"Screening simulated subjects: {n_eligible / POOL:.0%}")
+        visits, people = simulate(rng, fitted, _plan(rng, fitted, protocol))
+        eligible, rounds = np.flatnonzero(_is_eligible(fitted, visits, protocol)), rounds + 1
+        n_eligible += len(eligible)
+        for first in range(0, len(eligible), SUBJECTS_PER_CHUNK):
+            some = eligible[first : first + SUBJECTS_PER_CHUNK]
+            cohort = fitted.cohort(visits.take(some))
+            start = cohort.times[cohort.starts + cohort.counts - 1]
+            foretold = _foretell(fitted, cohort, start, protocol.schedule[-1], endpoint)
+            parts.append((jax.tree.map(lambda x, some=some: x[some], people), start, *foretold))
+    if n_eligible < FEWEST_ELIGIBLE:
+        raise InputError(
+            f"Only {n_eligible:,} of {rounds * POOL:,} simulated subjects are eligible, too few to "
+            "plan with. Widen --entry."
+        )
+    people, start, membership, foreseen = jax.tree.map(lambda *x: np.concatenate(x), *parts)
+    return Pool(people, start, membership, foreseen, rounds * POOL)
+
+
+def _plan(rng: np.random.Generator, fitted: Fitted, protocol: Protocol) -> Cohort:
+    """Candidates come at the fitted cohort's first ages. No one of the wrong age is invited."""
+    design, schema = fitted.record.design, fitted.schema
+    offsets = np.arange(protocol.screening) * (protocol.screening_interval or design.interval)
+    mean, sd = design.first_mean + offsets[-1], max(design.first_sd, 1e-6 * design.interval)
+    ages = np.array((protocol.entry or {}).get(schema.time, (-np.inf, np.inf)))
+    if ages[0] > mean + 5 * sd or ages[1] < mean - 5 * sd:
+        raise InputError(
+            f"The fitted cohort would be randomised at {schema.time} {number(mean)} ± "
+            f"{number(sd)}, and has no one within --entry for {schema.time}. Widen it."
+        )
+    deviates = ndtri(np.clip(rng.uniform(*ndtr((ages - mean) / sd), POOL), 1e-12, 1 - 1e-12))
+    times = fitted.to_core((mean + sd * deviates)[:, None] + offsets - offsets[-1]).ravel()
+    subject, values = (
+        np.arange(POOL).repeat(len(offsets)),
+        np.zeros((len(times), len(schema.names))),
+    )
+    return Cohort(subject, times, values, None, draw_covariates(rng, schema.terms, POOL))
+
+
+def _is_eligible(fitted: Fitted, visits: Visits, protocol: Protocol) -> np.ndarray:
+    last, terms = np.cumsum(np.bincount(visits.subject)) - 1, fitted.schema.terms
+    known = dict(zip(fitted.schema.names, fitted.from_unit(visits.values[last]).T, strict=True))
+    for term, column in zip(terms, visits.covariates.T, strict=True):
+        known[term_name(term.column, term.level)] = term.centre + term.scale * column
+    eligible = np.full(len(last), True) if visits.events is None else visits.events[:, 1] == 0
+    for name, (low, high) in (protocol.entry or {}).items():
+        if name in known:
+            slack = 1e-9 * np.median(np.abs(known[name])) + 1e-15  # for rounding at the ends
+            eligible &= (known[name] >= low - slack) & (known[name] <= high + slack)
+    return eligible
+
+
+def _foretell(
+    fitted: Fitted, cohort: Cohort, start: np.ndarray, duration: float, endpoint: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    posterior = fitted.infer(cohort, refine=False, keep_draws=True)
+    subtype, effects = posterior.resample(N_DRAWS)
+    times = np.add.outer([0, duration / fitted.record.unit], start)[..., None]
+    before, after = within_bounds(fitted, fitted.curves(subtype, effects, times))[..., endpoint]
+    return posterior.membership, (after - before).mean((1, 2))
+
+
+def within_bounds(fitted: Fitted, values: np.ndarray) -> np.ndarray:
+    """Values (..., d) on the unit scale, as a censored score would record them."""
+    ends = np.full((2, values.shape[-1]), [[-np.inf], [np.inf]])
+    for k, feature in enumerate(fitted.schema.features):
+        for bound, outward, _ in feature.bounds:
+            ends[int(outward == feature.direction), k] = feature.to_unit(bound)
+    return np.clip(values, *ends)
