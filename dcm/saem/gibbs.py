@@ -93,19 +93,26 @@ class Gibbs:
         subtypes = self.likelihood.subtypes(latents.population)
         scores = self.scores(subtypes, latents.effects, batch)
         means = jax.vmap(self.means)(subtypes, scores)
-        statistics = jax.tree.map(
-            lambda old, new: old + gain * (new - old),
-            latents.statistics,
-            sufficient_statistics(latents, means, membership, batch),
+        latents = latents._replace(
+            statistics=sufficient_statistics(latents, means, membership, batch)
         )
-        theta = maximise(statistics)
+        # The widths adapt by the gain too: a walk that never stopped adapting would be biased.
+        averaged = {
+            name: jax.tree.map(
+                lambda old, new: old + gain * (new - old),
+                getattr(state.latents, name),
+                getattr(latents, name),
+            )
+            for name in ("statistics", "population_widths", "effect_widths")
+        }
+        theta = maximise(averaged["statistics"])
         population = latents.population._replace(
             noise=theta.noise, log_sigma=theta.log_sigma, log_weight=theta.log_weight
         )
         latents = latents._replace(
             population=population,
             log_data=self.total(self.likelihood.subtypes(population), scores, batch),
-            statistics=statistics,
+            **averaged,
         )
         trace = Trace(jnp.vdot(membership, log_data), jnp.vdot(membership, prior))
         return state._replace(parameters=theta, latents=latents), trace

@@ -15,6 +15,8 @@ from dcm.search.starts import Start
 
 TRIES = 6
 TRIAL = Patience(least=15, most=60, slack=3.0, average=False)
+MARGIN = 2.0  # log-likelihood by which a later trial must beat the first, the plainest
+FEWEST_SURE = 5  # members of each subtype, in an optimum that is trusted without more tries
 
 
 @dataclass(eq=False)
@@ -55,7 +57,7 @@ class Mixture:
         if kind == "random":
             return starts.at_random(rng, self.guess(), c)
         if kind == "gmm" or (kind == "auto" and attempt % 2 == 0):
-            return self._grouped(cluster(rng, self.points, c))
+            return self._grouped(cluster(rng, self.points, c, kind == "auto" and not attempt))
         # Identical subtypes would stay so, but for the noise of the paper's random walks.
         alike = self.single.parameters.pick(np.zeros(c, int))
         is_noisy = estimator.options.algorithm == "gibbs"
@@ -70,7 +72,7 @@ class Mixture:
         trials: list[Estimate] = []
         while len(trials) < tries and not _confirmed(trials):
             trials.append(estimator.estimate(self._start(len(trials)), q, TRIAL))
-        best = max(trials, key=lambda trial: trial.height)
+        best = max(trials, key=lambda trial: trial.height + MARGIN * (trial is trials[0]))
         for attempt in range(0 if _confirmed(trials) else self.n_subtypes - 2):
             labels = starts.merge_and_split(
                 estimator.rng, best.rough.membership, self.points, attempt
@@ -83,9 +85,9 @@ class Mixture:
 
 
 def _confirmed(trials: list[Estimate]) -> bool:
-    """Whether the two highest trials sort the subjects alike."""
+    """Whether the two highest trials sort the subjects alike, into subtypes that all exist."""
     if len(trials) < 2:
         return False
     first, second = (t.rough.membership for t in sorted(trials, key=lambda t: -t.height)[:2])
     distances = np.abs(first[:, :, None] - second[:, None]).sum(0) / (first.sum(0)[:, None] + 1)
-    return bool(distances.min(1).max() < 0.2 and first.sum(0).min() > 1)
+    return bool(distances.min(1).max() < 0.2 and (first > 0.75).sum(0).min() >= FEWEST_SURE)
