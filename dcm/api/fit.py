@@ -19,7 +19,7 @@ from dcm.tables import Data, Visits, describe, read_visits, to_csv
 from dcm.tables.kinds import named_outcomes
 
 if TYPE_CHECKING:
-    from dcm.results.fitting import Task
+    from dcm.results.fitting import Result, Task
 
 FILES = ("model.json", "subjects.csv", "summary.json")
 
@@ -63,6 +63,10 @@ class Fit:
     subjects: pd.DataFrame
     summary: dict[str, Any]
     trace: pd.DataFrame  # by iteration, the papers' fit and regularisation at the sampled effects
+
+    @classmethod
+    def of(cls, result: "Result") -> "Fit":
+        return cls(Model(result.fitted.record), result.subjects, result.summary, result.trace)
 
     @property
     def selection(self) -> pd.DataFrame:
@@ -108,8 +112,7 @@ def run(task: "Task") -> Fit:
     from dcm.results.fitting import fit_task
 
     with watch(task.options.quiet):
-        result = fit_task(task)
-    return Fit(Model(result.fitted.record), result.subjects, result.summary, result.trace)
+        return Fit.of(fit_task(task))
 
 
 def make_task(data: Data, options: dict[str, Any]) -> "Task":

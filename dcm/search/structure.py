@@ -25,6 +25,7 @@ class Structure:
         free = jax.tree.map(np.ones_like, parameters.with_sources(n_sources))
         free = free.with_sources(parameters.n_sources)
         free.mean[:, 0, 1:] *= self._offsets(parameters.n_subtypes)[:, None]
+        free.metric[..., : getattr(self.likelihood.geometry, "n_settings", 0)] = 0
         outcomes, has_ends = self.likelihood.outcomes, self.likelihood.has_ends
         free.form[0] = np.arange(free.form.shape[2]) < np.c_[[o.n_form for o in outcomes]]
         if has_ends.any():
@@ -49,7 +50,8 @@ class Structure:
             if single:
                 mean = getattr(parameters, name).mean(1, keepdims=True)
                 parameters = parameters._replace(**{name: mean})
-        return jax.tree.map(np.multiply, parameters, self.free(parameters, n_sources))
+        free = self.free(parameters, n_sources)
+        return jax.tree.map(np.multiply, parameters, free)._replace(metric=parameters.metric)
 
 
 def count_parameters(free: Parameters, n_sources: int) -> int:
