@@ -1,0 +1,45 @@
+"""Compare geometries and numbers of subtypes on one cohort."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+
+from dcm.api.fit import make_task
+from dcm.api.subtypes import check_followed
+from dcm.errors import InputError
+from dcm.options import STARTS, Fitting, check_number
+from dcm.progress import note, watch
+from dcm.tables import Data
+from dcm.tables.cohort import FEWEST_SUBJECTS
+
+
+def compare(
+    visits: Data, geometry: Any = "logistic", subtypes: Any = "1-3", folds: int = 5, **options: Any
+) -> pd.DataFrame:
+    """One row for each geometry and number of subtypes, with BIC and held-out log-likelihood.
+
+    `geometry` is one or several, as in "logistic,linear". With `folds=0` nothing is held out.
+    Takes the other options of `fit`.
+    """
+    if folds != 0:
+        check_number("folds", folds, 2, 100, Integral)
+    if isinstance(geometry, str):
+        geometry = [name.strip() for name in geometry.split(",")]
+    listed = geometry if isinstance(geometry, list | tuple) and geometry else [geometry]
+    geometries = list(dict.fromkeys(Fitting(geometry=each).geometry for each in listed))
+    if options.get("labels") or options.get("start", "auto") not in STARTS:
+        raise InputError(
+            "Labels or a model would fix the number of subtypes, and tell the folds about their "
+            f"held-out subjects. Leave out --labels, and give --start one of {', '.join(STARTS)}."
+        )
+    task = make_task(visits, options | {"subtypes": subtypes})
+    if folds:
+        check_followed(task.visits, max(folds, 2 * FEWEST_SUBJECTS), "Use fewer --folds, or 0.")
+    from dcm.results.comparison import compare_tasks
+
+    note(task.visits.notes)
+    tasks = [replace(task, options=replace(task.options, geometry=each)) for each in geometries]
+    with watch(task.options.quiet):
+        return compare_tasks(tasks, int(folds))

@@ -1,0 +1,227 @@
+"""The paper's kernels and M-step, against densities written out here in NumPy."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, softmax
+from scipy.stats import norm
+
+from dcm.cohort import Cohort
+from dcm.compiler import program
+from dcm.geometry import Logistic
+from dcm.model.likelihood import Likelihood
+from dcm.model.parameters import Parameters
+from dcm.outcomes import Gaussian
+from dcm.saem.gibbs import (
+    POPULATION_SIGMA,
+    Gibbs,
+    maximise,
+    sample_means,
+    sufficient_statistics,
+)
+from dcm.saem.loop import Problem, SaemState
+from dcm.saem.schedules import Schedule
+
+GIBBS = Gibbs(Likelihood(Logistic(), (Gaussian(),)))
+TIMES, VALUES = np.array([-0.5, 0.2, 1.0]), np.array([0.35, 0.42, 0.8])
+SIGMA = np.array([0.6, 0.4])
+N_CHAINS, N_SWEEPS = 4096, 30
+KEY = np.array([0, 1], np.uint32)
+
+
+def parameters(noise, t0=(0.1,), weights=(1.0,)):
+    c = len(t0)
+    return Parameters(
+        level=np.full((c, 1), -0.5),
+        log_rate=np.full((c, 1), 0.2),
+        shifts=np.zeros((c, 1, 0)),
+        metric=np.zeros((1, 1, 0)),
+        form=np.zeros((1, 1, 0)),
+        noise=np.full((c, 1, 1), np.log(noise)),
+        mean=np.c_[t0, np.zeros(c)][:, None],
+        log_sigma=np.log([SIGMA] * c),
+        hazard=np.zeros((c, 0, 4)),
+        log_weight=np.log(weights)[:, None],
+    )
+
+
+def free(theta):
+    ones = jax.tree.map(np.ones_like, theta)
+    ones.mean[..., 1:] = 0
+    return ones
+
+
+def copies(n):
+    """A batch of n subjects who have the same visits."""
+    cohort = Cohort(np.repeat(np.arange(n), 3), np.tile(TIMES, n), np.tile(VALUES, n)[:, None])
+    return GIBBS.pack(cohort)
+
+
+def curve(effects, level=-0.5, log_rate=0.2):
+    return expit(level + np.exp(log_rate + effects[..., 1:]) * (TIMES - effects[..., :1]))
+
+
+def log_data(effects, noise, *population):
+    return norm.logpdf(VALUES, curve(effects, *population), noise).sum(-1)
+
+
+def log_prior(effects, t0=0.1):
+    return norm.logpdf(effects, [t0, 0], SIGMA).sum(-1)
+
+
+def square(centre, reach):
+    axes = np.linspace(np.subtract(centre, reach), np.add(centre, reach), 301).T
+    return np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)
+
+
+def exact_draws(grid, log_density):
+    return np.random.default_rng(0).choice(grid, N_CHAINS, p=softmax(log_density))
+
+
+def assert_follow(draws, grid, log_density):
+    """First and second moments, to four standard errors."""
+    chances = softmax(log_density)
+    mean = chances @ grid
+
+    def moments(x):
+        x = x - mean
+        return np.c_[x, x**2, x.prod(1)]
+
+    expected = chances @ moments(grid)
+    error = np.sqrt(chances @ (moments(grid) - expected) ** 2 / len(draws))
+    assert (np.abs(moments(draws).mean(0) - expected) < 4 * error).all()
+
+
+@program()
+def sweep_effects(latents, batch, temperature):
+    subtypes = GIBBS.likelihood.subtypes(latents.population)
+    latents = latents._replace(log_data=GIBBS.log_data(subtypes, latents.effects, batch))
+
+    def sweep(k, old):
+        new = GIBBS.sample_effects(jax.random.fold_in(KEY, k), old, batch, temperature)
+        return new._replace(effect_widths=old.effect_widths)
+
+    return jax.lax.fori_loop(0, N_SWEEPS, sweep, latents).effects[0]
+
+
+@pytest.mark.parametrize("temperature", [1.0, 3.0])
+def test_the_walk_on_effects_keeps_the_posterior_with_only_its_prior_tempered(temperature):
+    grid, packed = square([0, 0], [4, 4]), copies(N_CHAINS)
+    log_density = log_data(grid, 0.1) + log_prior(grid) / temperature
+    before = exact_draws(grid, log_density)
+    latents = GIBBS.latents(parameters(0.1), packed)._replace(effects=before[None])
+    after = sweep_effects(latents, packed.batch(0), temperature)
+    assert np.corrcoef(before[:, 0], after[:, 0])[0, 1] < 0.3
+    assert_follow(after, grid, log_density)
+    with pytest.raises(AssertionError):
+        assert_follow(after, grid, (log_data(grid, 0.1) + log_prior(grid)) / 3)
+
+
+def test_the_walk_on_the_population_keeps_its_posterior_under_soft_memberships():
+    theta, packed, rng = parameters(0.02), copies(8), np.random.default_rng(1)
+    effects, membership = rng.normal([-0.3, 0], 0.1, (8, 2)), rng.random(8)
+    grid = square([-0.5, 0.2], [0.08, 0.08])
+    log_density = norm.logpdf(grid, [-0.5, 0.2], POPULATION_SIGMA).sum(1)
+    log_density += log_data(effects, 0.02, *grid.T[..., None, None]) @ membership
+    before = exact_draws(grid, log_density)
+
+    @program()
+    def chains(latents, batch, starts):
+        def sweep(old, key):
+            new = GIBBS.sample_population(key, old, theta, free(theta), membership[None], batch)
+            return new._replace(population_widths=old.population_widths), None
+
+        def chain(key, start):
+            own = latents.population._replace(level=start[None, :1], log_rate=start[None, 1:])
+            fit = GIBBS.log_data(GIBBS.likelihood.subtypes(own), latents.effects, batch)
+            first = latents._replace(population=own, log_data=fit)
+            last = jax.lax.scan(sweep, first, jax.random.split(key, N_SWEEPS))[0].population
+            return last.level[0, 0], last.log_rate[0, 0]
+
+        return jax.vmap(chain)(jax.random.split(KEY, N_CHAINS), starts)
+
+    latents = GIBBS.latents(theta, packed)._replace(effects=effects[None])
+    after = np.transpose(chains(latents, packed.batch(0), before))
+    assert np.corrcoef(before[:, 0], after[:, 0])[0, 1] < 0.3
+    assert_follow(after, grid, log_density)
+
+
+def test_t0_is_drawn_from_its_conditional():
+    theta, rng = parameters(0.1, (0.1, 0.5), (0.5, 0.5)), np.random.default_rng(2)
+    effects, weights = rng.normal(0.2, 0.6, (2, N_CHAINS, 2)), rng.random((2, N_CHAINS))
+    latents = GIBBS.latents(theta, copies(N_CHAINS))._replace(effects=effects)
+
+    @program()
+    def draws():
+        return jax.vmap(
+            lambda key: sample_means(key, latents, theta, free(theta), weights).population.mean
+        )(jax.random.split(KEY, N_CHAINS))[:, :, 0]
+
+    grid = square([0.12, 0.4], [0.06, 0.06])
+    log_density = norm.logpdf(grid, [0.1, 0.5], POPULATION_SIGMA).sum(1)
+    for c in range(2):
+        values, where = np.unique(grid[:, c], return_inverse=True)
+        log_density += (norm.logpdf(effects[c, :, 0], values[:, None], 0.6) @ weights[c])[where]
+    drawn = draws()
+    assert_follow(drawn[..., 0], grid, log_density)
+    assert not drawn[..., 1].any()
+
+
+@pytest.mark.parametrize("n_noises", [2, 1])
+def test_the_m_step_maximises_the_weighted_complete_likelihood(n_noises):
+    theta, rng, packed = (
+        parameters(0.1, (0.1, 0.5), (0.5, 0.5)),
+        np.random.default_rng(3),
+        copies(8),
+    )
+    theta = theta._replace(noise=theta.noise[:n_noises])
+    effects, membership = rng.normal(0, 0.5, (2, 8, 2)), rng.dirichlet([1, 2], 8).T
+    latents = GIBBS.latents(theta, packed)._replace(effects=effects)
+    means = curve(effects).reshape(2, -1, 1)
+    found = program()(
+        lambda: maximise(sufficient_statistics(latents, means, membership, packed.batch(0)))
+    )()
+
+    def best_log_scale(deviations, weights):
+        return minimize_scalar(lambda x: -(weights * norm.logpdf(deviations, 0, np.exp(x))).sum()).x
+
+    residuals = (VALUES - curve(effects)).reshape(n_noises, -1, 3)
+    noises = map(best_log_scale, residuals, membership.reshape(n_noises, -1, 1))
+    assert found.noise.ravel() == pytest.approx(list(noises), abs=1e-5)
+    for c, j in np.ndindex(2, 2):
+        expected = best_log_scale(effects[c, :, j] - theta.mean[c, 0, j], membership[c])
+        assert found.log_sigma[c, j] == pytest.approx(expected, abs=1e-5)
+    assert np.exp(found.log_weight[:, 0]) == pytest.approx(membership.mean(1), abs=1e-3)
+    assert (found.level == theta.level).all()
+
+
+def test_memberships_temper_only_the_prior():
+    theta, packed = parameters(0.1, (0.1, 0.5), (0.3, 0.7)), copies(8)
+    effects = np.random.default_rng(4).normal(0, 0.5, (2, 8, 2))
+    state = SaemState(theta, GIBBS.latents(theta, packed)._replace(effects=effects), KEY, 0)
+    problem = Problem(packed.batches, 1, free(theta), np.zeros((1, 2, 8)))
+    state, trace = program()(GIBBS.step)(KEY, state, problem, Schedule(amplitude=2.0))
+
+    fit, prior = log_data(effects, 0.1), np.stack(list(map(log_prior, effects, (0.1, 0.5))))
+    membership = softmax(theta.log_weight + fit + prior / 3, 0)
+    assert state.latents.statistics.size == pytest.approx(membership.sum(1))
+    assert trace.log_data == pytest.approx((membership * fit).sum())
+    assert trace.log_prior == pytest.approx((membership * prior).sum())
+
+
+def test_the_temperature_follows_the_papers_formula():
+    k, temperature = np.arange(1, 400), program()(Schedule.temperature)
+    kappa = 0.7 + 2 * np.pi * k / 25
+    found = temperature(Schedule(amplitude=1.5, phase=0.7, period=25.0), k)
+    assert found == pytest.approx(1 + 1.5 * np.sin(kappa) / kappa)
+    assert temperature(Schedule(amplitude=1.0), 0 * k) == pytest.approx(2)
+    assert (temperature(Schedule(), k) == 1).all()
+    assert temperature(Schedule(amplitude=4.6, period=300.0), k).min() > 0
+
+
+def test_the_gain_is_whole_during_burn_in_and_then_meets_the_robbins_monro_conditions():
+    gain = program()(Schedule.gain)(Schedule(burn_in=10), np.arange(10_000))
+    assert (gain[:10] == 1).all()
+    assert (np.diff(gain[9:]) < 0).all()
+    assert 0.5 < np.log(gain[999] / gain[9999]) / np.log(10) <= 1

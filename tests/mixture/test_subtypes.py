@@ -1,0 +1,97 @@
+import itertools
+import json
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dcm
+from dcm.cli import run
+from dcm.results import replicates
+from dcm.results.subtypes import match, sequential_p
+
+
+def test_the_sequential_p_value_is_exact_under_the_null():
+    """Over every order of exchangeable statistics, P(p <= x) is x at each value that p takes."""
+    p = np.array([sequential_p(x[0], x[1:], 2)[0] for x in itertools.permutations(range(7))])
+    assert [np.mean(p <= x) for x in np.unique(p)] == pytest.approx(np.unique(p))
+    assert sequential_p(0.0, itertools.repeat(0.0), 3) == (1, [0, 0, 0])
+
+
+def test_replicates_depend_on_the_seed_and_their_index_alone(monkeypatch):
+    def work(rng):
+        time.sleep(rng.random() / 100)
+        return rng.random()
+
+    monkeypatch.setattr(replicates, "n_threads", lambda: 1)
+    alone = list(replicates.replicate(work, 5, 6))
+    monkeypatch.setattr(replicates, "n_threads", lambda: 4)
+    assert list(replicates.replicate(work, 5, 9))[:6] == alone
+    assert len({*alone, *replicates.replicate(work, 6, 6)}) == 12
+
+
+def test_no_replicate_starts_after_the_caller_stops(monkeypatch):
+    monkeypatch.setattr(replicates, "n_threads", lambda: 1)
+    started = []
+    list(itertools.islice(replicates.replicate(started.append, 0, 50), 3))
+    assert len(started) == 3
+
+
+def test_two_subtypes_are_far_beyond_what_one_group_gives(single, pair, file, tmp_path, capsys):
+    single.save(tmp_path)
+    out = tmp_path / "test.json"
+    assert run(["lrt", str(tmp_path), str(file), "--replicates=3", f"--out={out}"]) == 0
+    found = json.loads(out.read_text())
+    gain = pair.summary["log_likelihood"] - single.summary["log_likelihood"]
+    assert found["statistic"] == pytest.approx(2 * gain, abs=3)
+    assert found["p_value"] == 1 / 4
+    extra = pair.summary["n_parameters"] - single.summary["n_parameters"]
+    assert all(extra / 3 < x < 4 * extra < found["statistic"] for x in found["simulated"])
+    assert "p cannot reach 0.05" in capsys.readouterr().out
+
+
+def test_one_group_ends_the_test_early_whatever_its_ids(one_group, options):
+    model = dcm.fit(one_group, tries=1, **options).model
+    found = dcm.lrt(model, one_group, stop_after=1)
+    assert found.p_value == 1 / len(found.simulated) > 0.05
+    assert "no evidence of more than 1 subtype" in repr(found)
+    renamed = one_group.assign(id=one_group["id"].str[::-1])[::-1]
+    assert dcm.lrt(model, renamed, stop_after=1).simulated == pytest.approx(found.simulated)
+
+
+def test_subtypes_are_matched_one_to_one():
+    counterpart, jaccard = match(np.array([0, 0, 0, 1, 1, 2]), np.array([1, 1, 0, 0, 0, 0]), 3)
+    assert counterpart.tolist() == [1, 0, 2]
+    assert jaccard == pytest.approx([2 / 3, 2 / 4, 0])
+
+
+def test_real_subtypes_are_stable(pair, file, tmp_path):
+    pair.save(tmp_path)
+    out = tmp_path / "stability.csv"
+    assert run(["stability", str(tmp_path), str(file), "--replicates=4", f"--out={out}"]) == 0
+    table = pd.read_csv(out)
+    assert table["n_subjects"].tolist() == pair.subjects["subtype"].value_counts().tolist()
+    assert (table["jaccard"] > 0.9).all()
+    assert not table["dissolved"].any()
+    assert table["weight_sd"].between(0.005, 0.1).all()  # the binomial's is 0.035
+
+
+def test_the_halves_of_one_group_are_not(one_group, options):
+    model = dcm.fit(one_group, subtypes=2, tries=1, **options).model
+    assert dcm.stability(model, one_group, replicates=4)["jaccard"].min() < 0.6
+
+
+def test_bad_requests_are_refused(single, pair, cohort, file):
+    for words, call in {
+        "one subtype": lambda: dcm.stability(single.model, cohort),
+        "--replicates": lambda: dcm.lrt(single.model, cohort, replicates=0),
+        "--stop-after": lambda: dcm.lrt(single.model, cohort, stop_after=0.5),
+        "--seed": lambda: dcm.stability(pair.model, cohort, seed=-1),
+        "two or more visits": lambda: dcm.lrt(pair.model, cohort.drop_duplicates("id")),
+        "no value of memory": lambda: dcm.lrt(pair.model, cohort.assign(memory=np.nan)),
+    }.items():
+        with pytest.raises(dcm.InputError, match=words):
+            call()
+    single.save(file.parent)
+    assert run(["lrt", str(file.parent), str(file), f"--out={file}"]) == 2
