@@ -72,12 +72,12 @@ def forecast(
 
 def selection(model: Any, ax: Axes | None = None) -> Axes:
     """The BIC of the numbers of subtypes and sources that the fit compared."""
-    return _draw(diagnostics.selection, ax, _history(model)["selection"])
+    return _draw(diagnostics.selection, ax, _history(model))
 
 
 def convergence(model: Any, ax: Axes | None = None) -> Axes:
     """The papers' fit and regularisation terms, by iteration."""
-    return _draw(diagnostics.convergence, ax, _history(model)["trace"])
+    return _draw(diagnostics.convergence, ax, _history(model))
 
 
 def predictive_check(

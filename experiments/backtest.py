@@ -37,7 +37,7 @@ def leaspy_medians(
     """By id, time and feature. Leaspy needs features that rise on 0-1."""
     table, logged, parts = table.set_index(list(table)[:2]).sort_index(), options.get("log", []), []
     table[logged] = np.log(table[logged])
-    fold = table.index.get_level_values(0).map(folds.set_index("id")["fold"])
+    fold = table.index.get_level_values(0).map(dict(folds.to_numpy()))
     is_first = table.groupby(level=0).cumcount() < FIRST
     for k in fold.unique():
         train, future = table[fold != k], table[(fold == k) & ~is_first]
@@ -112,7 +112,7 @@ def main() -> None:
     for name, (table, options) in cohorts(run).items():
         result = dcm.backtest(table, first=FIRST, time=table.columns[1], quiet=True, **options)
         peer = leaspy_medians(table, options, result.folds, iterations) if with_leaspy else None
-        scores, summary = scores_of(result, list(table)[2:], peer), result.summary
+        scores, summary = scores_of(result, list(table.columns[2:]), peer), result.summary
         pooled, by_horizon = tables(scores)
         blocks += [
             f"## {name}",

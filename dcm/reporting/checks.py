@@ -14,6 +14,7 @@ from dcm.results.fitted import Fitted
 FARTHEST, N_HALVINGS, TIE = 5.0, 9, 1e-9
 N_REPLICATES, MOST_BINS, VISITS_PER_BIN, FEWEST_VALUES = 80, 6, 60, 5
 PERCENTILES = (10, 50, 90)
+NEGLIGIBLE = 0.02  # of the range; whole-number scores miss a percentile by about as much
 
 
 def quantile_residuals(fitted: Fitted, cohort: Cohort, posterior: Posterior) -> np.ndarray:
@@ -46,13 +47,7 @@ class PredictiveCheck(NamedTuple):
     observed: np.ndarray  # (3, b, d), NaN where there are too few values
     low: np.ndarray  # the ends of their 95% range over simulated cohorts
     high: np.ndarray
-
-    @property
-    def share_outside(self) -> np.ndarray:
-        """By feature."""
-        slack = TIE * np.abs(self.observed)
-        outside = (self.observed < self.low - slack) | (self.observed > self.high + slack)
-        return outside.sum((0, 1)) / np.maximum(np.isfinite(self.observed).sum((0, 1)), 1)
+    misfit: np.ndarray  # (d,) root mean square of the gaps, each over what chance would give
 
 
 def predictive_check(fitted: Fitted, cohort: Cohort) -> PredictiveCheck:
@@ -81,4 +76,7 @@ def predictive_check(fitted: Fitted, cohort: Cohort) -> PredictiveCheck:
                 found[..., b, k] = np.percentile(values, PERCENTILES, 1)
     low, high = np.quantile(found[:, 1:], [0.025, 0.975], 1)
     times = fitted.to_user([np.median(cohort.times[rows]) for rows in bins])
-    return PredictiveCheck(times, found[:, 0], low, high)
+    unit = fitted.schema.to_unit(found)
+    gaps = (unit[:, 0] - unit[:, 1:].mean(1)) / np.hypot(unit[:, 1:].std(1), NEGLIGIBLE)
+    squares = np.nansum(gaps**2, (0, 1)) / np.maximum(np.isfinite(gaps).sum((0, 1)), 1)
+    return PredictiveCheck(times, found[:, 0], low, high, np.sqrt(squares))

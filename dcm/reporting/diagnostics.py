@@ -17,8 +17,8 @@ from dcm.tables.wording import counted
 SHARES = (0.025, 0.25, 0.5, 0.75, 0.975)
 
 
-def selection(ax: Axes, rows: list[dict[str, Any]]) -> Axes:
-    table = pd.DataFrame(rows)
+def selection(ax: Axes, history: dict[str, Any]) -> Axes:
+    table = pd.DataFrame(history["selection"])
     table["excess"] = table["bic"] - table["bic"].min()
     along, across = "sources", "subtypes"
     if table[across].nunique() > table[along].nunique():
@@ -33,8 +33,8 @@ def selection(ax: Axes, rows: list[dict[str, Any]]) -> Axes:
     return dress(ax, along.capitalize(), "BIC above the best", "Selection")
 
 
-def convergence(ax: Axes, trace: list[list[float]]) -> Axes:
-    iteration, *terms = np.array(trace).T
+def convergence(ax: Axes, history: dict[str, Any]) -> Axes:
+    iteration, *terms = np.array(history["trace"]).T
     for i, (name, term) in enumerate(zip(("Fit", "Regularisation"), terms, strict=True)):
         ax.plot(iteration + 1, term - np.median(term[len(term) // 2 :]), label=name, **line(i))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -42,7 +42,7 @@ def convergence(ax: Axes, trace: list[list[float]]) -> Axes:
 
 
 def predictive_check(ax: Axes, evidence: Evidence, k: int) -> Axes:
-    schema, (times, *parts) = evidence.fitted.schema, evidence.check
+    schema, (times, *parts, _) = evidence.fitted.schema, evidence.check
     for j, (observed, low, high) in enumerate(zip(*(x[..., k] for x in parts), strict=True)):
         ax.fill_between(times, low, high, color=colour(0) if j == 1 else FAINT, alpha=0.35, lw=0)
         ax.plot(times, observed, "o-" if j == 1 else "o--", color=INK, markersize=3, linewidth=1)

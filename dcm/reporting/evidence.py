@@ -7,9 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dcm.cohort import Cohort
-from dcm.inference.curves import evaluate, place
 from dcm.inference.posterior import Posterior
-from dcm.inference.risk import incidence
 from dcm.model.parameters import flatten, unflatten
 from dcm.progress import report
 from dcm.reporting.checks import PredictiveCheck, predictive_check, quantile_residuals
@@ -72,15 +70,13 @@ class Evidence:
         """The effects (c, m) of each subtype's typical subject."""
         return self.fitted.parameters.mean[:, 0]
 
-    def realign(self, subtype: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        """For each visit, when the typical subject of the subtype is at the same stage."""
-        own, typical = effects[self.cohort.subject], self.typical[subtype[self.cohort.subject]]
-        stage = np.exp(own[:, 1] - typical[:, 1]) * (self.cohort.times - own[:, 0])
-        return self.fitted.to_user(typical[:, 0] + stage)
-
     @cached_property
     def disease_times(self) -> np.ndarray:
-        return self.realign(self.subtype, self.effects)
+        """For each visit, when the typical subject of its subtype is at the same stage."""
+        subject = self.cohort.subject
+        own, typical = self.effects[subject], self.typical[self.subtype[subject]]
+        stage = np.exp(own[:, 1] - typical[:, 1]) * (self.cohort.times - own[:, 0])
+        return self.fitted.to_user(typical[:, 0] + stage)
 
     @cached_property
     def span(self) -> np.ndarray:
@@ -149,20 +145,13 @@ class Evidence:
         return predictive_check(self.fitted, self.cohort)
 
     @cached_property
-    def risks(self) -> tuple[np.ndarray, np.ndarray]:
-        """Times (t,) across the span, and the typical subjects' chances (c, t, e) of each cause."""
-        fitted, times, n = self.fitted, np.linspace(*self.span, 50), len(self.typical)
-        clock = np.tile(fitted.to_core(times), (n, 1))
-        points = place(np.arange(n)[:, None], self.typical[:, None], clock[:, :1] + 0 * clock)
-        waits = (clock - clock[:, :1]).ravel()
-        chances = evaluate(incidence, fitted.likelihood, fitted.subtypes, points, waits)
-        return times, chances.reshape(*clock.shape, -1)
-
-    @cached_property
     def examples(self) -> np.ndarray:
-        """Subjects of slow, middling and fast pace, among those with the most visits."""
+        """Subjects of slow, middling and fast pace, among the best followed in mid-course."""
         counts = self.cohort.counts
         followed = np.flatnonzero(counts >= np.quantile(counts, 0.7, method="higher"))
+        stages = (self.cohort.total(self.disease_times) / counts)[followed]
+        offsets = np.abs(stages - np.median(stages))
+        followed = followed[np.argsort(offsets, kind="stable")[: max(3, len(followed) // 2)]]
         by_pace = followed[np.argsort(self.effects[followed, 1])]
         return by_pace[np.unique((np.array([0.15, 0.5, 0.85]) * len(by_pace)).astype(int))]
 

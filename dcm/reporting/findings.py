@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from dcm.reporting.evidence import Evidence, example_forecast
 from dcm.reporting.style import FAINT, INK, colour, dress, line, literal, marker, rows_of
-from dcm.results.description import crossing
+from dcm.results.description import crossing, typical_risks
 from dcm.results.fitted import Fitted
 from dcm.tables import Visits
 
@@ -70,7 +70,7 @@ def order(ax: Axes, evidence: Evidence, shown: np.ndarray) -> Axes:
     def reached(times: np.ndarray, curves: np.ndarray, level: float) -> np.ndarray:
         missed = np.where(curves[0] >= level, *edges)
         found = crossing(times, curves, level)
-        return np.where(np.isnan(found), missed, found)
+        return np.where(np.isnan(found), missed, found).clip(*edges)
 
     grids, courses = evidence.course
     shown = shown[np.argsort(reached(grids[0], courses[0], 0.5)[shown], kind="stable")]
@@ -86,7 +86,8 @@ def order(ax: Axes, evidence: Evidence, shown: np.ndarray) -> Axes:
         for beyond, edge, arrow in ((middle < start, start, "<"), (middle > end, end, ">")):
             ax.plot(np.full(beyond.sum(), edge), rows[beyond], arrow, color=colour(c), mfc="white")
     rows_of(ax, [fitted.schema.names[k] for k in shown])
-    ax.set_xlim(*edges)
+    ax.set_xlim(*np.clip(ax.get_xlim(), *edges))
+    ax.hlines(np.arange(1, len(shown)) - 0.5, *ax.get_xlim(), color=FAINT, linewidth=0.3)
     return dress(ax, disease_time(fitted))
 
 
@@ -115,9 +116,9 @@ def memberships(ax: Axes, evidence: Evidence) -> Axes:
 
 
 def risk(ax: Axes, evidence: Evidence, cause: int) -> Axes:
-    fitted, (times, chances) = evidence.fitted, evidence.risks
+    fitted, times = evidence.fitted, np.linspace(evidence.span[0], evidence.span[1], 50)
     assert fitted.schema.event
-    for c, own in enumerate(chances):
+    for c, own in enumerate(typical_risks(fitted, times)):
         ax.plot(times, 100 * own[:, cause], label=subtype_label(fitted, c), **line(c))
     ax.set_ylim(0, 100)
     title = f"{fitted.schema.event.status}={fitted.schema.event.causes[cause]}"
@@ -135,4 +136,6 @@ def forecasts(axes: list[Axes], fitted: Fitted, one: Visits, shown: list[int]) -
         ax.plot(own["time"], own["mean" if feature.levels else "median"], color=colour(0))
         for rows, fill in ((~later, INK), (later, "white")):
             ax.plot(one.times[rows], values[rows], "o", markersize=4, color=INK, mfc=fill)
+        ax.update_datalim([(one.times[0], end) for end in (feature.best, feature.worst)])
+        ax.autoscale_view()
         dress(ax, literal(fitted.schema.time), title=literal(feature.name))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,41 +21,41 @@ from dcm.reporting.templates import render
 from dcm.tables import Visits, describe
 from dcm.tables.wording import counted
 
+Panel = Callable[..., Axes]
 MOST_PANELS, MOST_CHECKED, MOST_FORECAST = 60, 12, 4
 ALL_DOTS = 7000  # which take about a third of the page's 3 MB
 ROW_LABELS = 1.9  # inches
-STYLE = ["default", {"font.size": 8.5, "axes.linewidth": 0.6}]
+STYLE: list[Any] = ["default", {"font.size": 8.5, "axes.linewidth": 0.6}]
 BORDERS = {"-": "solid", "--": "dashed", "-.": "double", ":": "dotted"}
 
 
-def panels(draw: Callable[[Axes, int], Any], shown: Sequence[int]) -> Iterator[Figure]:
+def panels(draw: Panel, evidence: Evidence, shown: Sequence[int]) -> Iterator[Figure]:
     """A figure for each row, so that a printed page can break between rows."""
     columns = 2 if len(shown) in (1, 2, 4) else 3 if len(shown) in (3, 5, 6, 9) else 4
     height = 1.6 if len(shown) > MOST_CHECKED else 3.0 if columns == 2 else 2.2
     for first in range(0, len(shown), columns):
-        figure, axes = grid(len(shown[first : first + columns]), columns, height, left=0.55)
+        figure, axes = grid(len(shown[first : first + columns]), columns, height)
         for ax, k in zip(axes, shown[first:], strict=False):
-            draw(ax, k)
+            draw(ax, evidence, k)
         yield figure
 
 
-def side_by_side(*draws: Callable[[Axes], Axes] | None) -> Iterator[Figure]:
-    present = [draw for draw in draws if draw]
-    figure, axes = grid(len(present), 2, 3.0, left=0.85)
-    for ax, draw in zip(axes, present, strict=True):
-        findings.legend(draw(ax))
+def pair(left: Panel, right: Panel | None, subject: Any) -> Iterator[Figure]:
+    figure, axes = grid(2 if right else 1, 2, 3.0, left=0.85)
+    for ax, draw in zip(axes, filter(None, (left, right)), strict=True):
+        findings.legend(draw(ax, subject))
     yield figure
 
 
-def in_rows(draw: Callable[[Axes], Axes], n_rows: float) -> Iterator[Figure]:
+def in_rows(draw: Panel, n_rows: float, *arguments: Any) -> Iterator[Figure]:
     figure, (ax,) = grid(1, 1, min(1.1 + 0.22 * n_rows, 10.5), left=ROW_LABELS)
-    draw(ax)
+    draw(ax, *arguments)
     yield figure
 
 
 def examples(evidence: Evidence, shown: list[int]) -> Iterator[Figure]:
     for subject in evidence.examples:
-        figure, axes = grid(len(shown), max(len(shown), 2), 1.9, left=0.55)
+        figure, axes = grid(len(shown), max(len(shown), 2), 1.9)
         findings.forecasts(axes, evidence.fitted, evidence.visits.take(subject[None]), shown)
         yield figure
 
@@ -68,34 +70,27 @@ def by_change(evidence: Evidence) -> np.ndarray:
 
 
 def figures(evidence: Evidence, most_dots: int) -> Iterator[tuple[str, Iterator[Figure]]]:
-    """Those with confidence bands come last, when the bands are ready."""
+    """Those with confidence bands come last: another core works on the bands meanwhile."""
     fitted, ranked = evidence.fitted, by_change(evidence)
-    shown, history, n = np.sort(ranked[:MOST_PANELS]), fitted.record.history, len(fitted.weights)
-    memberships = (lambda ax: findings.memberships(ax, evidence)) if n > 1 else None
-    yield "subjects", side_by_side(lambda ax: findings.effects(ax, evidence), memberships)
-    if history:
-        compared = history["selection"]
-        selection = (lambda ax: diagnostics.selection(ax, compared)) if compared[1:] else None
-        yield (
-            "fit",
-            side_by_side(selection, lambda ax: diagnostics.convergence(ax, history["trace"])),
-        )
-    checked = sorted(np.argsort(-evidence.check.share_outside, kind="stable")[:MOST_CHECKED])
-    yield "check", panels(lambda ax, k: diagnostics.predictive_check(ax, evidence, k), checked)
-    yield "residuals", in_rows(lambda ax: diagnostics.residuals(ax, evidence, shown), len(shown))
-    n_effects = len(evidence.shrinkage)
-    yield "shrinkage", in_rows(lambda ax: diagnostics.shrinkage(ax, evidence), n_effects)
+    pool = ThreadPoolExecutor(1)
+    bands = pool.submit(copy_context().run, lambda: evidence.bands)
+    pool.shutdown(wait=False)
+
+    shown, n = sorted(ranked[:MOST_PANELS]), len(fitted.weights)
+    yield "subjects", pair(findings.effects, findings.memberships if n > 1 else None, evidence)
+    if history := fitted.record.history:
+        selection = diagnostics.selection if len(history["selection"]) > 1 else None
+        yield "fit", pair(diagnostics.convergence, selection, history)
+    checked = sorted(np.argsort(-evidence.check.misfit, kind="stable")[:MOST_CHECKED])
+    yield "check", panels(diagnostics.predictive_check, evidence, checked)
+    yield "residuals", in_rows(diagnostics.residuals, len(shown), evidence, np.array(shown))
+    yield "shrinkage", in_rows(diagnostics.shrinkage, len(evidence.shrinkage), evidence)
     yield "forecasts", examples(evidence, sorted(ranked[:MOST_FORECAST]))
     if event := fitted.schema.event:
-        yield (
-            "risks",
-            panels(lambda ax, e: findings.risk(ax, evidence, e), range(len(event.causes))),
-        )
-    yield (
-        "trajectories",
-        panels(lambda ax, k: findings.trajectory(ax, evidence, k, most_dots), list(shown)),
-    )
-    yield "order", in_rows(lambda ax: findings.order(ax, evidence, shown), len(shown) * (1 + n) / 2)
+        yield "risks", panels(findings.risk, evidence, range(len(event.causes)))
+    bands.result()
+    yield "trajectories", panels(partial(findings.trajectory, most_dots=most_dots), evidence, shown)
+    yield "order", in_rows(findings.order, len(shown) * (1 + n) / 2, evidence, np.array(shown))
 
 
 def data_table(visits: Visits) -> pd.DataFrame:

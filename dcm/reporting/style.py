@@ -63,17 +63,17 @@ def rows_of(ax: Axes, names: list[str]) -> None:
     ax.set_ylim(len(names) - 0.5, -0.5)
 
 
-def grid(
-    n: int, columns: int, height: float, left: float = 0.65, width: float = WIDTH
-) -> tuple[Figure, list[Axes]]:
+def grid(n: int, columns: int, height: float, left: float = 0.55) -> tuple[Figure, list[Axes]]:
     """Panels with fixed margins in inches, since a layout engine would draw everything twice."""
-    rows, across = -(-n // columns), width / columns
-    figure = Figure((width, rows * height))
+    rows, across = -(-n // columns), WIDTH / columns
+    figure = Figure((WIDTH, rows * height))
     corners = [(i % columns * across, (rows - 1 - i // columns) * height) for i in range(n)]
     boxes = np.array(
         [[x + left, y + 0.48, across - left - 0.15, height - 0.78] for x, y in corners]
     )
-    return figure, [figure.add_axes(box) for box in boxes / np.tile(figure.get_size_inches(), 2)]
+    return figure, [
+        figure.add_axes(tuple(box)) for box in boxes / np.tile(figure.get_size_inches(), 2)
+    ]
 
 
 def to_svg(figure: Figure) -> str:

@@ -13,13 +13,14 @@ from dcm.reporting.evidence import Evidence
 from dcm.results.fitted import Fitted
 from dcm.tables.wording import counted, listed
 
-SURE, MOST_UNSURE, MOST_SHRINKAGE, MOST_OUTSIDE = 0.8, 0.25, 0.4, 0.4
+SURE, MOST_UNSURE, MOST_SHRINKAGE, MOST_MISFIT = 0.8, 0.25, 0.4, 2.5
 FAR_RESIDUAL, MOST_FAR, FEWEST_FAR = 3.5, 0.005, 5  # a normal law has 0.05% of its mass there
 OUTCOMES = {
     "gaussian": "Gaussian noise",
     "student": "Student-t noise",
     "growing": "Gaussian noise that changes with the level",
     "censored": "noise censored at the bounds",
+    "censored-growing": "censored noise that changes with the level",
     "binary": "a logistic model of two levels",
     "ordinal": "a cumulative logit model",
 }
@@ -34,11 +35,11 @@ def warnings(evidence: Evidence) -> Iterator[str]:
             "These are not the visits that dcm fitted the model to. The checks below show how "
             "well it carries over to them."
         )
-    if (misfit := names[evidence.check.share_outside > MOST_OUTSIDE]).size:
+    if (misfit := names[evidence.check.misfit > MOST_MISFIT]).size:
         yield (
             f"Simulated cohorts do not look like this one in {listed(misfit)}: see the predictive "
-            "check. The curves may have the wrong shape (--geometry shaped), or subjects may drop "
-            "out as they worsen."
+            "check. Subjects may drop out as they worsen, or the curves may need another "
+            "--geometry or more --subtypes."
         )
     n_far = (np.abs(evidence.residuals) > FAR_RESIDUAL).sum(0)
     most = np.maximum(MOST_FAR * np.isfinite(evidence.residuals).sum(0), FEWEST_FAR)
@@ -66,11 +67,13 @@ def methods(fitted: Fitted) -> str:
     by_outcome: dict[str, list[str]] = {}
     for feature in schema.features:
         by_outcome.setdefault(feature.outcome, []).append(feature.name)
+    effects = ["an onset (tau)", "a log pace (xi)"]
+    effects += [f"{counted(n_sources, 'source')} of variation between features"] * bool(n_sources)
     sentences = [
-        f"A disease course map, a nonlinear mixed-effects model, was fitted on {schema.time}. Each "
-        f"feature follows a {fitted.likelihood.geometry.name} curve of one disease time, and each "
-        f"subject has their own onset (tau), log pace (xi) and {counted(n_sources, 'source')} of "
-        "variation between features, all Gaussian.",
+        f"The model is a disease course map, a nonlinear mixed-effects model on the clock "
+        f"{schema.time}, with the {fitted.likelihood.geometry.name} geometry. All features follow "
+        "curves of one disease time. Each subject has their own Gaussian effects: "
+        f"{listed(effects)}.",
         "Observations have "
         + "; ".join(f"{OUTCOMES.get(x, x)} for {listed(own)}" for x, own in by_outcome.items())
         + ".",
@@ -85,7 +88,8 @@ def methods(fitted: Fitted) -> str:
     if schema.event:
         sentences.append(
             f"The time to {schema.event.status} was modelled jointly, with a hazard for each cause "
-            "that depends on the disease time, and with delayed entry."
+            "that depends on the disease time and the individual effects"
+            + (", allowing for left truncation." if fitted.truncated else ".")
         )
     sentences.append("Missing values were left out of the likelihood, as missing at random.")
     if not history:
@@ -97,8 +101,8 @@ def methods(fitted: Fitted) -> str:
     )
     if len(history["selection"]) > 1:
         sentences.append(
-            f"{len(history['selection'])} numbers of subtypes and sources were compared by BIC, "
-            "with the marginal likelihood from importance sampling."
+            f"BIC chose among {len(history['selection'])} models with different numbers of "
+            "subtypes or sources, with the marginal likelihood from importance sampling."
         )
     return " ".join(sentences)
 

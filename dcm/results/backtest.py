@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,19 @@ import pandas as pd
 from scipy.special import ndtri
 
 from dcm.errors import InputError
-from dcm.progress import report
 from dcm.reading import Reading
 from dcm.results.baselines import MixedModel, Normal, Series, last_value
 from dcm.results.fitted import Fitted
-from dcm.results.fitting import Task, fit_task
+from dcm.results.fitting import Result, Task, fit_task
 from dcm.results.folds import assign_folds, is_later, read_held_out, read_training
 from dcm.results.forecasts import QUANTILES, draw, sample, summarise
+from dcm.results.replicates import side_by_side
 from dcm.results.scores import LAST_VALUE, MIXED_MODEL, MODEL, crps
 from dcm.tables import Feature, Visits
 from dcm.tables.wording import counted, listed
 
 Columns = dict[str, np.ndarray]
+FACTS = ("n_subjects", "n_subtypes", "n_sources", "converged")
 DEVIATES = ndtri((np.arange(200) + 0.5) / 200)
 
 
@@ -38,45 +40,51 @@ def cross_validate(
             "Lower --first or --folds."
         )
     home = assign_folds(whole, later, n_folds, task.options.seed)
-    tables, folds, notes = [], [], []
-    for fold in range(n_folds):
+
+    def run(fold: int) -> tuple[pd.DataFrame, dict[str, Any]]:
         held_out = (home == fold)[whole.subject]
-        report(f"Fold {fold + 1} of {n_folds}")
+        train, known, future = map(whole.keep, (~held_out, held_out & ~later, held_out & later))
         try:
-            train = read_training(whole.keep(~held_out), reading)
-            task.options.check_size(len(train.ids), len(train.schema.features))
-            labels = None if task.labels is None else task.labels[whole.locate(train.ids)]
-            fit = fit_task(replace(task, visits=train, labels=labels))
+            fit = _fit(task, train, reading)
         except InputError as error:
             raise InputError(
                 f"Without the subjects of fold {fold + 1}, the table cannot be fitted. {error} "
                 "With more --folds, each fit has more subjects."
             ) from None
-        known, future = (whole.keep(held_out & rows) for rows in (~later, later))
-        tables += [
-            table.assign(fold=fold + 1)
-            for table in _forecast(fit.fitted, whole.keep(~held_out), known, future)
-        ]
-        sizes = ("n_subjects", "n_subtypes", "n_sources", "converged")
-        folds.append({"fold": fold + 1} | {name: fit.summary[name] for name in sizes})
-        if lost := [name for name in whole.schema.names if name not in train.schema.names]:
-            notes.append(f"Fold {fold + 1} omits {listed(lost)}: constant in the other folds.")
+        table = pd.concat(_forecast(fit.fitted, train, known, future))
+        table.insert(1, "fold", fold + 1)
+        facts = {name: fit.summary[name] for name in FACTS}
+        omitted = [name for name in whole.schema.names if name not in fit.fitted.schema.names]
+        return table, {"fold": fold + 1, **facts, "omitted": omitted}
 
-    forecasts = pd.concat(tables).sort_values(["id", "time"], kind="stable", ignore_index=True)
+    done = list(side_by_side([partial(run, fold) for fold in range(n_folds)], "Folds"))
+    forecasts, folds = pd.concat(table for table, _ in done), [facts for _, facts in done]
+    forecasts = forecasts.sort_values(["id", "time"], kind="stable", ignore_index=True)
     summary = {
         "n_subjects": forecasts["id"].nunique(),
         "n_values": int((forecasts["method"] == MODEL).sum()),
         "first": first,
         "folds": folds,
-        "notes": [*notes, *_notes(task, forecasts, folds), *task.visits.notes],
+        "notes": [*_notes(task, forecasts, folds), *task.visits.notes],
     }
     forecasts["id"] = ids[forecasts["id"]]
     return forecasts, pd.DataFrame({"id": ids, "fold": home + 1}), summary
 
 
+def _fit(task: Task, visits: Visits, reading: Reading) -> Result:
+    """The ids of `visits` are positions among the task's subjects."""
+    train = read_training(visits, reading)
+    task.options.check_size(len(train.ids), len(train.schema.features))
+    labels = None if task.labels is None else task.labels[train.ids.astype(int)]
+    return fit_task(replace(task, visits=train, labels=labels))
+
+
 def _notes(task: Task, forecasts: pd.DataFrame, folds: list[dict[str, Any]]) -> Iterator[str]:
     if stuck := [fold["fold"] for fold in folds if not fold["converged"]]:
         yield f"The fit has not converged in fold {listed(stuck)}. Allow more --iterations."
+    for fold in folds:
+        if fold["omitted"]:
+            yield f"Fold {fold['fold']} omits {listed(fold['omitted'])}: constant in the others."
     if task.start:
         yield "If the --start model was fitted on these subjects, they are not wholly held out."
     if n_fresh := int((~forecasts["seen_before"] & (forecasts["method"] == MODEL)).sum()):

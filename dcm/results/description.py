@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from dcm.inference.curves import evaluate, place
+from dcm.inference.risk import incidence
 from dcm.reading import UNITS_PER_YEAR
 from dcm.results.fitted import Fitted
 from dcm.results.papers import estimates, term_name
@@ -53,9 +55,9 @@ def duration(fitted: Fitted, length: float, digits: int = 3) -> str:
     return f"{text} {unit}{plural}" if unit else f"{text} unit{plural} of {fitted.schema.time}"
 
 
-def rounded(value: float, digits: int = 3) -> str:
+def rounded(value: float | np.ndarray, digits: int = 3) -> str:
     return np.format_float_positional(
-        value, max(digits, len(f"{abs(value):.0f}")), False, False, "-"
+        float(value), max(digits, len(f"{abs(value):.0f}")), False, False, "-"
     )
 
 
@@ -106,6 +108,8 @@ def covariate_sentences(fitted: Fitted, own: dict[str, np.ndarray], is_first: bo
         who = f"For each unit of {term.column}"
         if term.level is not None:
             who = f"With {term_name(term.column, term.level)} rather than {term.reference}"
+        elif np.isclose(term.scale**2, term.centre * (1 - term.centre)):  # coded as 0 and 1
+            who = f"With {term.column}=1 rather than 0"
         parts = [
             f"onset is {duration(fitted, abs(shift), 2)} {'later' if shift > 0 else 'earlier'}",
             f"progression is {rounded(100 * abs(pace - 1), 2)}% "
@@ -118,19 +122,27 @@ def covariate_sentences(fitted: Fitted, own: dict[str, np.ndarray], is_first: bo
     return sentences
 
 
-def event_sentences(fitted: Fitted, own: dict[str, np.ndarray]) -> list[str]:
-    if not (event := fitted.schema.event):
+def typical_risks(fitted: Fitted, times: np.ndarray) -> np.ndarray:
+    """The typical subjects' chances (c, t, e) of each cause, if free of events at `times[0]`."""
+    typical, clock = fitted.parameters.mean[:, None, 0], fitted.to_core(times)
+    points = place(np.arange(len(typical))[:, None], typical, np.full_like(clock, clock[0]))
+    waits = np.tile(clock - clock[0], len(typical))
+    chances = evaluate(incidence, fitted.likelihood, fitted.subtypes, points, waits)
+    return chances.reshape(len(typical), len(times), -1)
+
+
+def event_sentences(fitted: Fitted, c: int) -> list[str]:
+    """Over the cohort's mean follow-up and over twice that, from its mean entry."""
+    event, design = fitted.schema.event, fitted.record.design
+    if not event:
         return []
-    risks, doublings = (
-        -np.expm1(-np.exp(own["log_cumulative_hazard"])),
-        np.log(2) / own["hazard_slope"],
-    )
-    alone = ", other causes aside," * (len(event.causes) > 1)
+    wait = float(f"{design.visits * design.interval:.1g}")
+    risks = typical_risks(fitted, design.first_mean + wait * np.arange(3))[c]
     return [
-        f"By t0, the typical subject's risk of {event.status}={cause}{alone} is "
-        f"{rounded(100 * risk, 2)}%, and the cumulative hazard is doubling every "
-        f"{duration(fitted, doubling, 2)}."
-        for cause, risk, doubling in zip(event.causes, risks, doublings, strict=True)
+        f"From {fitted.schema.time} {rounded(design.first_mean)}, the typical subject's risk of "
+        f"{event.status}={cause} is {soon:.0%} within {duration(fitted, wait)}, and {late:.0%} "
+        f"within {rounded(2 * wait)}."
+        for cause, (_, soon, late) in zip(event.causes, risks.T, strict=True)
     ]
 
 
@@ -150,7 +162,7 @@ def accounts(fitted: Fitted) -> list[Account]:
                 order_sentence(fitted, table),
                 spread_sentence(fitted, own),
                 *covariate_sentences(fitted, own, c == 0),
-                *event_sentences(fitted, own),
+                *event_sentences(fitted, c),
             ],
             table,
         )

@@ -38,10 +38,10 @@ def read_training(visits: Visits, reading: Reading) -> Visits:
         features=names,
         ranges={f.name: (f.best, f.worst) for f in features if f.declared},
         log=[f.name for f in features if f.log],
-        outcome={name: asked[name] for name in names if name in asked},
+        outcome={f.name: asked.get(f.name, f.outcome) for f in features if f.asked},
         covariates=[name for name in covariates if table[name].nunique() > 1],
         event=(schema.event.time, schema.event.status) if schema.event and has_events else (),
-        keep_extremes=list(table),  # the whole table has been screened
+        keep_extremes=list(table.columns),  # the whole table has been screened
     )
     return read_visits(table, afresh)
 
@@ -66,4 +66,4 @@ def read_held_out(known: Visits, schema: Schema) -> Visits:
         happened = status.isin(schema.event.causes) & (time <= last)
         table[schema.event.time] = time.where(happened, last)
         table[schema.event.status] = status.where(happened, "0")
-    return read_new_visits(table, schema, Reading(keep_extremes=list(table)))
+    return read_new_visits(table, schema, Reading(keep_extremes=list(table.columns)))

@@ -49,7 +49,7 @@ def score_forecasts(forecasts: pd.DataFrame, features: list[str]) -> pd.DataFram
     return table.reset_index().astype(dict.fromkeys(keys, str))
 
 
-def _horizons(waits: np.ndarray) -> pd.Categorical:
+def _horizons(waits: np.ndarray) -> "pd.Categorical[str]":
     """Spans with round ends that hold about as many values each."""
     ends = {float(f"{x:.2g}") for x in np.quantile(waits, np.arange(1, N_HORIZONS) / N_HORIZONS)}
     edges = sorted(ends)
