@@ -62,7 +62,7 @@ def draw(table: pd.DataFrame) -> Figure:
 def main() -> None:
     page = study(__file__)
     kls, replicates = ((2, 16), 2) if page.quick else ((0.5, 1, 2, 4, 8, 16, 32), 10)
-    subjects, iterations = (128, 200) if page.quick else (512, 2000)
+    subjects, iterations = (128, 300) if page.quick else (512, 2000)
     cohorts = {
         (kl, seed): cohort_at(kl, subjects, 1000 + replicates * k + seed)
         for k, kl in enumerate(kls)

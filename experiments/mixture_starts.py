@@ -61,7 +61,7 @@ def draw(table: pd.DataFrame) -> Figure:
 
 def main() -> None:
     page = study(__file__)
-    subjects, replicates, iterations = (128, 1, 100) if page.quick else (512, 10, 4000)
+    subjects, replicates, iterations = (128, 1, 300) if page.quick else (512, 10, 4000)
     cohorts = {seed: truth.simulate(SUBTYPES, subjects, seed) for seed in range(replicates)}
     ceilings = pd.Series({seed: truth.ceiling(cohort) for seed, cohort in cohorts.items()})
 
@@ -103,8 +103,8 @@ def main() -> None:
         "dcm itself selects by the marginal log-likelihood, in which the effects are integrated.",
         summarise(table),
         "The paper does not give its cohort's parameters, so its log-likelihoods can be compared "
-        "with each other but not with ours. Its best fit, about 53,600, could not come from "
-        "densities: with noise of 0.01, a value adds 3.19 on average, or 34,000 for the cohort.",
+        "with each other but not with ours. At the stated noise of 0.01, "
+        "a value adds 3.19 to the fit on average, or 34,000 in all, where the paper has 53,600.",
         seeds=f"0 to {replicates - 1} for the cohorts, 0 for the fits",
         figure=draw(table.assign(shortfall=best - table["log_likelihood"])),
     )

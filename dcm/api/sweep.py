@@ -156,8 +156,7 @@ def _cells(
 
 
 def _measured(measure: Measure | None, result: "Result", place: dict[str, Any]) -> dict[str, Any]:
-    fit = Fit(Model(result.fitted.record), result.subjects, result.summary, result.trace)
-    return measure(fit, dict(place)) if measure else {}
+    return measure(Fit.of(result), dict(place)) if measure else {}
 
 
 def _on_slurm(plan: "Sweep", n_jobs: int, sbatch: Mapping[str, Any]) -> pd.DataFrame:

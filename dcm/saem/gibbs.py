@@ -24,6 +24,7 @@ POPULATION_SIGMA = 0.01  # the fixed spread of population latents around their p
 POPULATION_BLOCKS = ("level", "log_rate", "shifts", "form")
 ACCEPTANCE = 0.3
 ADAPTATION = 0.1
+SETTLING_SWEEPS = 200
 
 
 class Statistics(NamedTuple):
@@ -70,22 +71,19 @@ class Gibbs:
         self, key: Array, state: SaemState, problem: Problem, schedule: Schedule
     ) -> tuple[SaemState, Trace]:
         batch = jax.tree.map(lambda x: x[0], problem.batches)
-        theta, latents = state.parameters, state.latents
+        theta = state.parameters
         temperature, gain = schedule.temperature(state.k), schedule.gain(state.k)
-        keys = jax.random.split(key, 3)
-
-        subtypes = self.likelihood.subtypes(latents.population)
-        log_data = jax.lax.cond(
-            state.k == 0,
-            lambda: self.log_data(subtypes, latents.effects, batch),
-            lambda: latents.log_data,
+        keys = jax.random.split(key, 4)
+        latents = jax.lax.cond(
+            state.k == 0, lambda: self.settle(keys[3], state.latents, batch), lambda: state.latents
         )
+
+        subtypes, log_data = self.likelihood.subtypes(latents.population), latents.log_data
         prior = _log_priors(subtypes, latents.effects, batch)
         log_allowed = problem.log_allowed[0] * (state.k < schedule.hold)
         log_terms = subtypes.log_weight + log_data + prior / temperature + log_allowed
         membership = jax.nn.softmax(log_terms, 0) * batch.present
 
-        latents = latents._replace(log_data=log_data)
         latents = self.sample_population(keys[0], latents, theta, problem.free, membership, batch)
         latents = sample_means(keys[1], latents, theta, problem.free, membership / temperature)
         latents = self.sample_effects(keys[2], latents, batch, temperature)
@@ -116,6 +114,16 @@ class Gibbs:
         )
         trace = Trace(jnp.vdot(membership, log_data), jnp.vdot(membership, prior))
         return state._replace(parameters=theta, latents=latents), trace
+
+    def settle(self, key: Array, latents: Latents, batch: Batch) -> Latents:
+        """Let the effects find the data first, or the first M-steps would spoil a good start."""
+
+        def sweep(index: Array, latents: Latents) -> Latents:
+            return self.sample_effects(jax.random.fold_in(key, index), latents, batch, 1.0)
+
+        subtypes = self.likelihood.subtypes(latents.population)
+        latents = latents._replace(log_data=self.log_data(subtypes, latents.effects, batch))
+        return jax.lax.fori_loop(0, SETTLING_SWEEPS, sweep, latents)
 
     def scores(self, subtypes: Subtype, effects: Array, batch: Batch) -> Array:
         z = from_effects(effects, batch.subjects)[:, batch.subject]

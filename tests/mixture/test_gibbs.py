@@ -199,15 +199,24 @@ def test_the_m_step_maximises_the_weighted_complete_likelihood(n_noises):
 def test_memberships_temper_only_the_prior():
     theta, packed = parameters(0.1, (0.1, 0.5), (0.3, 0.7)), copies(8)
     effects = np.random.default_rng(4).normal(0, 0.5, (2, 8, 2))
-    state = SaemState(theta, GIBBS.latents(theta, packed)._replace(effects=effects), KEY, 0)
+    latents = GIBBS.latents(theta, packed)._replace(
+        effects=effects, log_data=log_data(effects, 0.1)
+    )
+    state, schedule = SaemState(theta, latents, KEY, 1), Schedule(amplitude=np.pi, period=4.0)
     problem = Problem(packed.batches, 1, free(theta), np.zeros((1, 2, 8)))
-    state, trace = program()(GIBBS.step)(KEY, state, problem, Schedule(amplitude=2.0))
+    state, trace = program()(GIBBS.step)(KEY, state, problem, schedule)  # at a temperature of 3
 
     fit, prior = log_data(effects, 0.1), np.stack(list(map(log_prior, effects, (0.1, 0.5))))
     membership = softmax(theta.log_weight + fit + prior / 3, 0)
     assert state.latents.statistics.size == pytest.approx(membership.sum(1))
     assert trace.log_data == pytest.approx((membership * fit).sum())
     assert trace.log_prior == pytest.approx((membership * prior).sum())
+    after = state.latents.population
+    noise, level, log_rate = (
+        x.reshape(2, 1, 1) for x in (after.noise, after.level, after.log_rate)
+    )
+    cached = log_data(state.latents.effects, np.exp(noise), level, log_rate)
+    assert state.latents.log_data == pytest.approx(cached)
 
 
 def test_the_temperature_follows_the_papers_formula():

@@ -34,11 +34,11 @@ def test_the_default_algorithm_reaches_one_maximum_from_every_start(
 
 
 @pytest.mark.parametrize("start", STARTS)
-def test_the_papers_algorithm_climbs_from_every_start(start_from, pair, groups, start):
+def test_the_papers_algorithm_climbs_from_every_start(start_from, single, pair, groups, start):
     fit = start_from(start, algorithm="gibbs", iterations=1500)
     shortfall = pair.summary["log_likelihood"] - fit.summary["log_likelihood"]
     assert len(fit.trace) == 1500
-    assert fit.trace["fit"][-100:].mean() > fit.trace["fit"][:5].mean()
+    assert fit.summary["log_likelihood"] > single.summary["log_likelihood"] - 20
     assert shortfall > -2
     assert shortfall < 20 or not fit.summary["converged"]
     if start in ("model", "labels"):  # from the others it may stall, as the paper reports
