@@ -19,7 +19,7 @@ def mixed():
         end=end + rng.uniform(0.1, 2, 90)[subject],
         died=rng.integers(2, size=90)[subject],
     ).drop(columns=["language", "mobility", "dependence"])
-    options = {"log": "marker", "covariates": "site", "event": "end,died", "sources": 0}
+    options = {"log": "marker", "covariates": "site", "event": "end,died", "sources": 1}
     return table, options | {"ranges": {"memory": (28, 0)}, "quiet": True}
 
 

@@ -93,7 +93,7 @@ def test_what_a_training_fold_lacks_does_not_stop_it(mixed):
 
 def test_the_command_writes_what_python_returns(result, mixed, tmp_path, capsys):
     mixed[0].to_csv(tmp_path / "visits.csv", index=False)
-    flags = "--folds 2 --log marker --covariates site --event end,died --sources 0 --quiet"
+    flags = "--folds 2 --log marker --covariates site --event end,died --sources 1 --quiet"
     command = ["backtest", str(tmp_path / "visits.csv"), "--out", str(tmp_path / "out")]
     assert run([*command, *flags.split(), "--range", "memory=28:0"]) == 0
     assert {path.name for path in (tmp_path / "out").iterdir()} == set(FILES)

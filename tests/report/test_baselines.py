@@ -25,7 +25,7 @@ def test_the_mixed_model_forecasts_as_that_of_statsmodels_does(lines):
         return np.c_[np.ones(len(times)), times - 68, covariates[subject]]
 
     x = design(series.subject, series.times)
-    theirs = api.MixedLM(series.values, x, series.subject, x[:, :2]).fit(reml=False, method="nm")
+    theirs = api.MixedLM(series.values, x, series.subject, x[:, :2]).fit(reml=False)
     subject, times = np.arange(20), np.full(20, 80.0)
     found = MixedModel.fit(series, covariates).predict(series, subject, times)
     for i, new in zip(subject, design(subject, times), strict=True):
