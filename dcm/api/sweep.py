@@ -21,7 +21,7 @@ from dcm.reading import Reading
 from dcm.tables import Data
 
 if TYPE_CHECKING:
-    from dcm.results.fitting import Result
+    from dcm.results.fitting import Result, Task
     from dcm.results.sweeping import Cell, Sweep
 
 MOST_CELLS = 100_000
@@ -78,7 +78,7 @@ def sweep(
 
     plan = Sweep(cells, None if out is None else Path(out).resolve())
     plan.check_folder(list(cohorts.values()))
-    note(dict.fromkeys(sentence for cell in cells for sentence in cell.task.visits.notes))
+    note(dict.fromkeys(sentence for cell in cells for sentence in _notes(cell)))
     with watch(cells[0].task.options.quiet):
         return _on_slurm(plan, slurm, sbatch or {}) if slurm else plan.run(index, n_parts)
 
@@ -95,8 +95,9 @@ def _axes(grid: Mapping[str, Iterable[Any]], options: dict[str, Any]) -> dict[st
             raise InputError(f"{name} is both in --grid and an option. Give it once.")
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise InputError(f"The grid needs a list of values for {name}, not {values!r}.")
-        is_named = isinstance(values, Mapping)
-        pairs = list(values.items()) if is_named else [(_label(x), x) for x in values]  # type: ignore[attr-defined]
+        pairs = (
+            [*values.items()] if isinstance(values, Mapping) else [(_label(x), x) for x in values]
+        )
         axes[name] = dict(pairs)
         if len(axes[name]) < len(pairs):
             raise InputError(
@@ -134,7 +135,7 @@ def _cells(
     places = [dict(zip(axes, labels, strict=True)) for labels in itertools.product(*axes.values())]
     settings = [options | {name: axes[name][x] for name, x in place.items()} for place in places]
     readings = [repr(split(each, Reading, Fitting)[0]) for each in settings]
-    tasks = {name: [] for name in cohorts}  # type: dict[Any, list[Any]]
+    tasks: dict[Any, list[Task]] = {name: [] for name in cohorts}
     for name, data in cohorts.items():
         copies: dict[str, Any] = {}  # one of the visits for each way of reading them
         for reading, each in zip(readings, settings, strict=True):
@@ -153,6 +154,11 @@ def _cells(
                 seeded = replace(task, options=replace(task.options, seed=seed))
                 cells.append(Cell(named | {"seed": seed}, seeded, *measured))
     return cells
+
+
+def _notes(cell: "Cell") -> list[str]:
+    whose = f"{cell.place['cohort']}: " if "cohort" in cell.place else ""
+    return [whose + sentence for sentence in cell.task.visits.notes]
 
 
 def _measured(measure: Measure | None, result: "Result", place: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,64 @@
+"""Time three ways to run cells of one shape: in turn, on threads, and in lockstep."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from dcm.api.fit import make_task
+from dcm.compiler import program
+from dcm.results.fitting import prepare
+from dcm.results.replicates import n_threads, side_by_side
+from dcm.saem.loop import Problem, SaemState, run
+from dcm.saem.schedules import Schedule
+from experiments import mixture_truth as truth
+from experiments.mixture_starts import SUBTYPES
+from experiments.output import study
+from scripts.benchmark_mixture import seconds
+
+
+def main() -> None:
+    page = study(__file__)
+    subjects, n_cells, n_blocks = (128, 2, 2) if page.quick else (512, 8, 8)
+    cohort = truth.simulate(SUBTYPES, subjects, 0)
+    search = prepare(make_task(cohort.visits, truth.PLAIN | {"start": cohort.model}))[0]
+    estimator, start = search.estimator, search.given
+    assert start
+    algorithm, packed = estimator.scoring, estimator.packed
+    allowed = np.zeros((len(packed.slots), 2, packed.slots.shape[1]))
+    problem = Problem(packed.batches, packed.n_batches, estimator.structure.free(start, 2), allowed)
+    states = [
+        SaemState(start, algorithm.latents(start, packed), np.uint32([0, seed]), np.array(0))
+        for seed in range(n_cells)
+    ]
+    lockstep = program("algorithm")(jax.vmap(run.__wrapped__, (None, 0, None, None)))  # type: ignore[attr-defined]
+
+    def advance(block: Any, state: SaemState) -> None:
+        for _ in range(n_blocks):
+            state = block(algorithm, state, problem, Schedule())[0]
+
+    jobs = [partial(advance, run, state) for state in states]
+    ways = {
+        "in turn": lambda: [job() for job in jobs],
+        f"on {n_threads()} threads": lambda: list(side_by_side(jobs, "Cells")),
+        "in lockstep": partial(advance, lockstep, jax.tree.map(lambda *x: np.stack(x), *states)),
+    }
+    rows = [
+        {"cells run": name, "s": min(seconds(way) for _ in range(3))} for name, way in ways.items()
+    ]
+    page.write(
+        "How a sweep runs its cells",
+        f"{n_cells} cells of {n_blocks * algorithm.block} iterations of the default algorithm, on "
+        f"{subjects} subjects with two subtypes; the best of three runs, so without compilation. "
+        "`dcm.sweep` uses threads. Lockstep is one program vectorised over the cells. In a real "
+        "sweep it would also compile for each number of cells, and hold every cell until the "
+        "slowest had converged.",
+        pd.DataFrame(rows).round(2),
+        seeds=f"0 to {n_cells - 1}",
+    )
+
+
+if __name__ == "__main__":
+    main()
