@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -14,6 +15,10 @@ GEOMETRIES = ("logistic", "linear", "shaped", "learned")
 STARTS = ("auto", "random", "single", "gmm")
 MOST_SUBTYPES, MOST_SOURCES, MOST_PARAMETERS = 20, 50, 16_000
 AUTO_SUBTYPES, AUTO_SOURCES = 8, 12  # where an automatic search ends
+MOST_GRID_FEATURES, MOST_GRID_PARAMETERS = 4, 3000
+METRIC_SETTINGS = {"smoothness": ("shaped", "learned")} | dict.fromkeys(
+    ("delta", "kernel", "transport", "descent"), ("learned",)
+)
 
 
 class Counts(NamedTuple):
@@ -34,7 +39,7 @@ class Fitting:
         Number of subtypes: K, a span K-L, or auto. BIC chooses.
     geometry
         Shape of the curves: logistic, linear, shaped (learned for each feature) or learned (a
-        Riemannian metric on up to three features).
+        Riemannian metric on up to four features).
     seed
         Seed of the random draws.
     share
@@ -63,9 +68,10 @@ class Fitting:
     period
         Period of the temperature, in iterations. Default: 8, or a hundredth of those of gibbs.
     smoothness
-        How strongly a shaped or learned metric is smoothed. Default: a value that suits the data.
+        How strongly a shaped or learned metric is smoothed. Default: estimated from the data.
     delta
-        Kernel width of the learned metric, as a share of the range.
+        Kernel width of the learned metric, as a share of the range, or auto to choose it by
+        held-out likelihood. Default: 0.25, or 0.5 with four features.
     kernel
         Interpolation of the learned metric: log, or paper.
     transport
@@ -93,7 +99,7 @@ class Fitting:
     phase: float = 0.0
     period: float | None = None
     smoothness: float | None = None
-    delta: float | None = None
+    delta: Any = None
     kernel: str = "log"
     transport: str = "ode"
     descent: str = "newton"
@@ -118,10 +124,13 @@ class Fitting:
             ("amplitude", 0, 4.6, Real),  # past it the temperature reaches zero
             ("period", 1, 1e6, Real),
             ("smoothness", 1e-3, 1e6, Real),
-            ("delta", 0.01, 1, Real),
         ):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), least, most, kind)
+        if self.delta not in (None, "auto"):
+            with suppress(TypeError, ValueError):  # the command line gives text
+                object.__setattr__(self, "delta", float(self.delta))
+            check_number("delta", self.delta, 0.01, 1)
         self.source_counts(MOST_SOURCES + 1)
         self.subtype_counts(10**9)
 
@@ -133,6 +142,40 @@ class Fitting:
             raise InputError(
                 f"The model would have about {size:,} parameters, and the limit is "
                 f"{MOST_PARAMETERS:,}. Use fewer --features, --sources or --subtypes."
+            )
+        self._check_metric(n_features)
+
+    def with_geometry(self, geometry: Any) -> "Fitting":
+        """These options for that geometry, less the settings that it does not have."""
+        unused = {
+            name: getattr(Fitting, name)
+            for name, geometries in METRIC_SETTINGS.items()
+            if getattr(geometry, "name", geometry) not in geometries
+        }
+        return replace(self, geometry=geometry, **unused)
+
+    def _check_metric(self, n_features: int) -> None:
+        used = self.with_geometry(self.geometry)
+        for name, geometries in METRIC_SETTINGS.items():
+            if getattr(self, name) != getattr(used, name):
+                raise InputError(f"--{name} needs --geometry {' or '.join(geometries)}.")
+        if self.geometry != "learned":
+            return
+        instead = "--geometry shaped, which learns a curve for each of any number of features."
+        if n_features > MOST_GRID_FEATURES:
+            raise InputError(
+                f"--geometry learned needs a grid over all features, which is too large past "
+                f"{MOST_GRID_FEATURES}, and there are {n_features}. Use {instead}"
+            )
+        if isinstance(self.delta, float) and not grid_fits(self.delta, n_features):
+            raise InputError(
+                f"With {n_features} features, --delta {self.delta:g} gives a grid of more than "
+                f"{MOST_GRID_PARAMETERS:,} parameters. Use a larger --delta, or {instead}"
+            )
+        if self.shared_speed:
+            raise InputError(
+                "--shared-speed has no meaning with --geometry learned, whose metric sets each "
+                "feature's speed. Leave it out."
             )
 
     def source_counts(self, n_features: int) -> Counts:
@@ -153,6 +196,16 @@ class Fitting:
                 f"each. Use --subtypes {most} or fewer."
             )
         return counts._replace(most=min(counts.most, most))
+
+
+def points_per_axis(delta: float) -> int:
+    """Of the learned metric's grid."""
+    return math.floor(1 / delta + 1e-9) + 1
+
+
+def grid_fits(delta: float, n_features: int) -> bool:
+    n_entries = n_features * (n_features + 1) // 2
+    return n_entries * points_per_axis(delta) ** n_features <= MOST_GRID_PARAMETERS
 
 
 def _counts(name: str, value: Any, least: int, most: int) -> Counts | None:

@@ -1,5 +1,8 @@
 """The shapes that trajectories can take."""
 
-from dcm.geometry.product import Geometry, Linear, Logistic, Shaped
+from dcm.geometry.learned import Learned
+from dcm.geometry.product import Geometry, Linear, Logistic
+from dcm.geometry.shaped import Shaped
+from dcm.geometry.smoothed import Smoothed
 
-__all__ = ["Geometry", "Linear", "Logistic", "Shaped"]
+__all__ = ["Geometry", "Learned", "Linear", "Logistic", "Shaped", "Smoothed"]

@@ -32,6 +32,11 @@ class Geometry(ABC):
     def slope(self, score: np.ndarray) -> np.ndarray:
         """The derivative of `link`: it turns rates into `v0`, and shifts into the mixing matrix."""
 
+    @property
+    def n_settings(self) -> int:
+        """How many leading entries of `metric`, on its last axis, are not parameters."""
+        return 0
+
     def start_metric(self, n_features: int) -> np.ndarray:
         return np.zeros((n_features, 0))
 
@@ -47,7 +52,9 @@ class Geometry(ABC):
 
         The printed equation adds t0 to the stage, with which the curve would miss p0 at t0.
         """
-        return sum((row[2 + j] * s for j, s in enumerate(sources)), row[0] + row[1] * stage)
+        return row[: 2 + len(sources)] @ jnp.concatenate(
+            [jnp.ones(1, stage.dtype), stage[None], sources]
+        )
 
 
 def orthogonal(shifts: Any, rate: Any) -> Any:
@@ -86,38 +93,3 @@ class Linear(Geometry):
 
     def slope(self, score: np.ndarray) -> np.ndarray:
         return np.full_like(score, 0.25)
-
-
-@dataclass(frozen=True)
-class Shaped(Logistic):
-    """One learned metric per feature: the logit is a monotone spline of the flat coordinate.
-
-    `metric` holds the log of the spline's slope at each knot. Its prior is a random walk tied to
-    zero, the logistic curve, at both ends.
-    """
-
-    name = "shaped"
-    n_knots: int = 11
-    reach: float = 4.5
-    smoothness: float = 2.0
-
-    def start_metric(self, n_features: int) -> np.ndarray:
-        return np.zeros((n_features, self.n_knots))
-
-    def log_prior(self, metric: Array) -> Array:
-        return -self.smoothness / 2 * jnp.sum(jnp.diff(metric, prepend=0, append=0) ** 2)
-
-    def reference(self, level: Array, rate: Array, shifts: Array, metric: Array) -> Array:
-        return super().reference(level, rate, shifts, jnp.expm1(metric))
-
-    def score(self, row: Array, stage: Array, sources: Array) -> Array:
-        flat = super().score(row, stage, sources)
-        knots, gap = np.linspace(-self.reach, self.reach, self.n_knots + 2, retstep=True)
-
-        def ramp(x: Any) -> Array:
-            """The integral of a triangular bump."""
-            x = jnp.clip(x / float(gap), -1, 1)
-            return float(gap) * x * (1 - jnp.abs(x) / 2)
-
-        bumps = (ramp(flat - knot) - ramp(-knot) for knot in knots[1:-1].tolist())
-        return sum((row[2 + len(sources) + j] * bump for j, bump in enumerate(bumps)), flat)

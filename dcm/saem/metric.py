@@ -1,8 +1,142 @@
-"""The M-step of a learned metric."""
+"""The M-step of a learned metric, and the estimate of its smoothness."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import block_diag, cho_factor, cho_solve
+
+from dcm.geometry import Smoothed
 from dcm.model.likelihood import Likelihood
-from dcm.saem.scoring import Scoring
+from dcm.model.parameters import Parameters, unflatten
+from dcm.saem.scoring import STEP, Scoring, reach, trusted_step
+
+N_ROUNDS, N_HALVINGS = 3, 5
+PARSIMONY = 1.0  # parameters' worth of evidence that a function needs before it may bend
+SMOOTHNESS = (0.03, 1e4)  # the estimate's bounds
+LONGEST_CHANGE = 1.2  # of the log-smoothness in one iteration
 
 
 def scoring_for(likelihood: Likelihood) -> Scoring:
-    return Scoring(likelihood)
+    return (MetricScoring if isinstance(likelihood.geometry, Smoothed) else Scoring)(likelihood)
+
+
+@dataclass(frozen=True)
+class MetricScoring(Scoring):
+    """The E-step gives a quadratic model of the likelihood in the subtypes' rows.
+
+    The rows are far from linear in the metric, so the M-step climbs that model with the true
+    rows, which costs nothing per subject.
+    """
+
+    is_straight: ClassVar[bool] = False  # a rate trades against a warp along a curved ridge
+
+    @property
+    def geometry(self) -> Smoothed:
+        return cast(Smoothed, self.likelihood.geometry)
+
+    def maximise(
+        self,
+        parameters: Parameters,
+        free: Parameters,
+        score: Array,
+        information: Array,
+        radius: Array,
+    ) -> tuple[Array, Array]:
+        flat, unravel = ravel_pytree(parameters)
+        first = unflatten(np.arange(len(flat)), parameters).metric[0, 0]
+        values = slice(first + self.geometry.n_settings, first + parameters.metric.size)
+        mask = ravel_pytree(free)[0]
+
+        def resolve(step: Array, geometry: Smoothed = self.geometry) -> Array:
+            likelihood = replace(self.likelihood, geometry=geometry)
+            subtypes = likelihood.subtypes(self.move(parameters, unravel(mask * step)))
+            return jax.vmap(lambda x: ravel_pytree(x)[0])(subtypes).ravel()
+
+        rows, push = jax.linearize(resolve, 0 * flat)
+        pull = jax.vmap(lambda by_rows: jax.linear_transpose(push, flat)(by_rows)[0])
+        by_rows, of_rows = score.ravel(), block_diag(*information)
+        by_prior, stiffness = self.likelihood.hyperprior(parameters)
+        by_prior, bend = mask * by_prior, self.geometry.precision(parameters.metric[0])
+        of_prior = jnp.diag(stiffness).at[values, values].add(bend)
+        pulled = pull(jnp.vstack([by_rows, of_rows]))
+        score, information = pulled[0] + by_prior, pull(pulled[1:].T) + of_prior
+        ridge = _ridge(score, information, radius * reach(parameters))
+
+        def loss(step: Array) -> Array:
+            # Trial rows are exact, but their Jacobian is the one already paid for.
+            change, trial = push(step), resolve(jax.lax.stop_gradient(step), self.geometry.strict)
+            change += jax.lax.stop_gradient(trial - rows - change)
+            cost = change @ of_rows @ change + step @ (of_prior @ step + ridge * step)
+            return cost / 2 - STEP * (by_rows @ change + by_prior @ step)
+
+        curvature = information + jnp.diag(ridge)
+        if getattr(self.geometry, "descent", None) == "line-search":
+            curvature = _forget(curvature, score, values)
+        step, is_blocked = descend(loss, -STEP * score, partial(cho_solve, cho_factor(curvature)))
+        step *= mask
+        if self.geometry.smoothness is None:
+            change = self._resmooth(unravel(flat + step).metric[0], information, values)
+            step = step.at[first : first + len(change)].set(change)
+        # A fit that failed integrations hold back must not pass for converged.
+        return jnp.where(is_blocked, jnp.nan, score), step
+
+    def _resmooth(self, metric: Array, information: Array, values: slice) -> Array:
+        """MacKay's step towards the log-smoothness that maximises the evidence.
+
+        There, each function's roughness equals its effective number of parameters.
+        """
+        identity, membership = jnp.eye(len(information)), self.geometry.membership
+        covariance = cho_solve(cho_factor(information), identity[:, values])[values]
+        effective = membership @ (1 - (covariance * self.geometry.precision(metric)).sum(1))
+        change = jnp.log((effective + PARSIMONY) / self.geometry.roughness(metric))
+        change = jnp.clip(jnp.nan_to_num(change), -LONGEST_CHANGE, LONGEST_CHANGE)
+        current = metric[: len(change)]
+        return jnp.clip(current + change, *np.log(SMOOTHNESS)) - current
+
+
+def _ridge(score: Array, information: Array, longest: Array) -> Array:
+    """The diagonal that keeps the linear step within `longest`, and so also bounds the climb."""
+    step = trusted_step(score, information, longest)
+    size = (STEP * score - information @ step) @ step / jnp.sum((step / longest) ** 2)
+    return jnp.maximum(size, 0) / longest**2 + 1e-12 * information.max()
+
+
+def _forget(curvature: Array, score: Array, values: slice) -> Array:
+    """Of the metric's curvature, keep only that along its gradient: the paper's descent."""
+    is_metric = np.zeros(len(score), bool)
+    is_metric[values] = True
+    gradient = is_metric * score
+    along = gradient @ curvature @ gradient / (gradient @ gradient)
+    return curvature * np.outer(~is_metric, ~is_metric) + jnp.diag(along * is_metric)
+
+
+def descend(
+    loss: Callable[[Array], Array], slope: Array, precondition: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """A few line searches from zero, where the loss is 0; and whether only NaN lay ahead."""
+    import optax
+
+    search = optax.scale_by_backtracking_linesearch(
+        N_HALVINGS, decrease_factor=0.4, store_grad=True
+    )
+
+    def advance(carry: Any) -> Any:
+        done, move, value, slope, _ = carry
+        update, found = search.update(
+            -precondition(slope), search.init(move), move, value=value, grad=slope, value_fn=loss
+        )
+        better = (found.value < value) & (found.info.decrease_error == 0)
+        is_blocked = (done == 0) & jnp.isinf(found.info.decrease_error)
+        done = jnp.where(better & (found.value < 1.02 * value), done + 1, N_ROUNDS)
+        return done, jnp.where(better, move + update, move), found.value, found.grad, is_blocked
+
+    first = 0, jnp.zeros_like(slope), jnp.zeros(()), slope, False
+    _, move, *_, is_blocked = jax.lax.while_loop(lambda x: x[0] < N_ROUNDS, advance, first)
+    return move, is_blocked
