@@ -13,8 +13,10 @@ import jax
 import numpy as np
 from jax import Array
 
+from dcm.compiler import is_cpu
+
 VISITS_PER_BATCH = 1024  # keeps the working set in the processor's cache
-SUBJECTS_PER_BATCH = 1024
+VALUES_PER_ACCELERATOR_BATCH = 2**20
 
 
 class Events(NamedTuple):
@@ -118,8 +120,9 @@ class Cohort:
     @cached_property
     def shape(self) -> tuple[int, int]:
         """Subjects and visits in a batch. Few shapes occur, so compiled programs are reused."""
-        visits = round_up(max(min(len(self.times), VISITS_PER_BATCH), self.counts.max(), 256))
-        return min(round_up(visits / self.counts.mean()), SUBJECTS_PER_BATCH), visits
+        most = VISITS_PER_BATCH if is_cpu() else VALUES_PER_ACCELERATOR_BATCH / self.values.shape[1]
+        visits = round_up(max(min(len(self.times), most), self.counts.max(), 256))
+        return round_up(visits / self.counts.mean()), visits
 
     def take(self, subjects: np.ndarray) -> "Cohort":
         """The given subjects, in that order; one that is repeated counts as several."""

@@ -2,40 +2,95 @@
 
 import functools
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from itertools import count
+from typing import Any, NamedTuple
 
 import jax
+
+from dcm.errors import InputError
 
 # Compilation outweighs the run on most cohorts; these options cut it to a third.
 CPU_OPTIONS = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it keeps long sums from being fused
 }
 
 
+class Hardware(NamedTuple):
+    platform: str | None = None  # JAX's default
+    precision: int = 64
+
+
+_hardware = ContextVar("hardware", default=Hardware())  # noqa: B039
+_turns = count()
+
+
+@contextmanager
+def using(**settings: Any) -> Iterator[None]:
+    """Change fields of `Hardware` for the programs run within the block."""
+    token = _hardware.set(_hardware.get()._replace(**settings))
+    try:
+        with jax.enable_x64(_hardware.get().precision == 64):
+            yield
+    finally:
+        _hardware.reset(token)
+
+
+def devices() -> list[Any]:
+    """Those of every host."""
+    try:
+        return jax.devices(_hardware.get().platform)
+    except RuntimeError:
+        raise InputError(
+            f"JAX finds no {_hardware.get().platform}. Install the cuda extra, or leave out --device."
+        ) from None
+
+
+def is_cpu() -> bool:
+    return bool(devices()[0].platform == "cpu")
+
+
+def next_device() -> Any:
+    """This host's accelerators take independent work in turn."""
+    local = jax.local_devices(backend=_hardware.get().platform)
+    return local[0 if is_cpu() else next(_turns) % len(local)]
+
+
 def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Jit a top-level function. It runs in float64 and returns NumPy arrays."""
+    """Jit a top-level function. It runs in float64 unless told otherwise, and returns NumPy."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.cache
-        def jitted() -> Callable[..., Any]:
-            options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+        def jitted(on_cpu: bool) -> Callable[..., Any]:
+            options = CPU_OPTIONS if on_cpu else None
             return jax.jit(function, static_argnames=static, compiler_options=options)
 
         @functools.wraps(function)
         def run(*args: Any) -> Any:
-            with jax.enable_x64(True):
-                return jax.device_get(jitted()(*args))
+            with (
+                jax.enable_x64(_hardware.get().precision == 64),
+                jax.default_matmul_precision("highest"),
+                jax.default_device(next_device()),
+            ):
+                return jax.device_get(jitted(is_cpu())(*args))
 
         return run
 
     return decorate
 
 
+class _Pool(ThreadPoolExecutor):
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(copy_context().run, function, *args, **kwargs)
+
+
 @functools.cache
 def threads() -> ThreadPoolExecutor:
     """For independent calls of programs, each too small to fill the cores by itself."""
-    return ThreadPoolExecutor(min(8, max(2, os.cpu_count() or 1)), "dcm")
+    return _Pool(min(8, max(2, os.cpu_count() or 1)), "dcm")

@@ -22,7 +22,7 @@ def check_writable(paths: Iterable[Path], inputs: Iterable[object] = ()) -> None
             raise _refusal(path, obstacle)
 
 
-def write_files(contents: Mapping[Path, str]) -> None:
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
     """Write each text as UTF-8. No file is replaced until all of them are on disk."""
     check_writable(contents)
     drafts: dict[Path, Path] = {}
@@ -31,10 +31,10 @@ def write_files(contents: Mapping[Path, str]) -> None:
             target = path.resolve()  # write through a link, as a shell would
             target.parent.mkdir(parents=True, exist_ok=True)
             drafts[target] = target.with_name(f".dcm-{os.urandom(8).hex()}.tmp")
-            with drafts[target].open("x", encoding="utf-8", newline="") as draft:
+            with drafts[target].open("xb") as draft:
                 if target.exists():  # results that were made private stay private
                     drafts[target].chmod(target.stat().st_mode)
-                draft.write(text)
+                draft.write(text.encode() if isinstance(text, str) else text)
                 draft.flush()
                 os.fsync(draft.fileno())
         for path, finished in drafts.items():

@@ -1,5 +1,6 @@
 """The options of a fit, shared by Python and the command line."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -78,6 +79,12 @@ class Fitting:
         Parallel transport with the learned metric: ode, or fanning.
     descent
         Update of the learned metric: newton, or line-search.
+    device
+        cpu, gpu or tpu; subjects are shared among all of that kind. Default: JAX's choice.
+    precision
+        Bits of the numbers in the iterations, 64 or 32. Reported figures always use 64.
+    checkpoint
+        File from which a long run resumes. The command's default is checkpoint.npz in --out.
     quiet
         Show no progress.
     """
@@ -103,6 +110,9 @@ class Fitting:
     kernel: str = "log"
     transport: str = "ode"
     descent: str = "newton"
+    device: str | None = None
+    precision: int = 64
+    checkpoint: Any = None
     quiet: bool = False
 
     def __post_init__(self) -> None:
@@ -116,6 +126,9 @@ class Fitting:
         check_choice("kernel", self.kernel, ("log", "paper"))
         check_choice("transport", self.transport, ("ode", "fanning"))
         check_choice("descent", self.descent, ("newton", "line-search"))
+        check_choice("device", self.device or "cpu", ("cpu", "gpu", "tpu"))
+        check_choice("precision", str(self.precision), ("64", "32"))
+        check_number("precision", self.precision, 32, 64, Integral)
         check_number("seed", self.seed, 0, 2**63, Integral)
         check_number("phase", self.phase, 0, 1e6)
         for name, least, most, kind in (
@@ -133,6 +146,11 @@ class Fitting:
             check_number("delta", self.delta, 0.01, 1)
         self.source_counts(MOST_SOURCES + 1)
         self.subtype_counts(10**9)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that bear on the result, as plain data."""
+        return plain(self, without=("quiet", "checkpoint"))
 
     def check_size(self, n_subjects: int, n_features: int) -> None:
         """Refuse a model that is too large, before any memory is spent on it."""
@@ -206,6 +224,16 @@ def points_per_axis(delta: float) -> int:
 def grid_fits(delta: float, n_features: int) -> bool:
     n_entries = n_features * (n_features + 1) // 2
     return n_entries * points_per_axis(delta) ** n_features <= MOST_GRID_PARAMETERS
+
+
+def plain(options: Any, without: Sequence[str] = ()) -> dict[str, Any]:
+    """A dataclass of options as JSON data. An object stands for its name."""
+    given = {name: x for name, x in vars(options).items() if name not in without}
+    return json.loads(json.dumps(given, default=_name))
+
+
+def _name(value: Any) -> Any:
+    return int(value) if isinstance(value, Integral) else str(getattr(value, "name", value))
 
 
 def _counts(name: str, value: Any, least: int, most: int) -> Counts | None:

@@ -11,7 +11,7 @@ import pandas as pd
 from dcm.api.model import Model, load
 from dcm.errors import InputError
 from dcm.files import write_files
-from dcm.options import STARTS, Fitting, split
+from dcm.options import STARTS, Fitting, plain, split
 from dcm.progress import watch
 from dcm.reading import Reading
 from dcm.store import to_json
@@ -105,7 +105,11 @@ def fit(visits: Data, **options: Any) -> Fit:
     Takes the options of `dcm.Reading` and `dcm.Fitting`, such as
     `fit(visits, ranges={"MMSE": (30, 0)}, sources=2, subtypes=2)`.
     """
-    return run(make_task(visits, options))
+    result = run(make_task(visits, options))
+    result.summary["settings"] = (
+        plain(split(options, Reading, Fitting)[0]) | result.summary["settings"]
+    )
+    return result
 
 
 def run(task: "Task") -> Fit:

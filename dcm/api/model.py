@@ -87,7 +87,8 @@ class Model:
         from dcm.results.subjects import subjects_table
 
         with watch():
-            return subjects_table(self.fitted, found, self.fitted.infer(self.fitted.cohort(found)))
+            posterior = self.fitted.infer(self.fitted.cohort(found), precise=False)
+            return subjects_table(self.fitted, found, posterior)
 
     def predict(self, visits: Data, at: Data, **options: Any) -> pd.DataFrame:
         """Forecasts with 95% intervals, for the ids and times of the table `at`."""

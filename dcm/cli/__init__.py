@@ -8,6 +8,7 @@ from cyclopts import CycloptsError
 
 from dcm.cli import commands, forecasting, planning, subtyping  # noqa: F401
 from dcm.cli.app import app
+from dcm.cli.batch import leave_hosts
 from dcm.cli.cache import enable_cache
 from dcm.errors import InputError
 
@@ -34,5 +35,6 @@ def main() -> None:
         sys.stdout.flush()
     except BrokenPipeError:
         status = 0
+    leave_hosts()
     sys.stderr.flush()
     os._exit(status)  # tearing down JAX and pandas takes longer than many commands

@@ -6,6 +6,7 @@ from typing import Any
 
 import dcm
 from dcm.cli.app import app, reads_visits, write_table
+from dcm.cli.batch import join_hosts
 from dcm.cli.flags import with_options
 from dcm.files import check_writable
 from dcm.options import Fitting
@@ -27,7 +28,16 @@ def check(data: Path, /, **options: Any) -> None:
 
 @app.command
 @with_options(Reading, Fitting)
-def fit(data: Path, /, *, out: Path, **options: Any) -> None:
+def fit(
+    data: Path,
+    /,
+    *,
+    out: Path,
+    coordinator: str | None = None,
+    hosts: int = 1,
+    host: int = 0,
+    **options: Any,
+) -> None:
     """Fit a disease course map, and write model.json, subjects.csv and summary.json.
 
     Parameters
@@ -36,13 +46,22 @@ def fit(data: Path, /, *, out: Path, **options: Any) -> None:
         Table with one row per visit.
     out
         Folder for the results.
+    coordinator
+        ADDRESS:PORT at which the first of several hosts listens for the others.
+    hosts
+        Number of hosts, each of which runs this command.
+    host
+        This host's number, from 0. Host 0 writes the results.
     """
     from dcm.api.fit import FILES
 
     check_writable([out / name for name in FILES], [data])
-    result = dcm.fit(data, **options)
-    result.save(out)
-    print(result)
+    if coordinator or hosts != 1 or host:
+        join_hosts(coordinator, hosts, host)
+    result = dcm.fit(data, **{"checkpoint": out / "checkpoint.npz"} | options)
+    if host == 0:
+        result.save(out)
+        print(result)
 
 
 @app.command

@@ -11,12 +11,13 @@ from jax import Array
 from dcm.cohort import Batch
 from dcm.compiler import program
 from dcm.model.effects import to_effects
-from dcm.model.laplace import N_GRID, find_modes, log_deviates, to_deviates
+from dcm.model.laplace import find_modes, log_deviates, to_deviates
 from dcm.model.likelihood import Likelihood, Subtype
 
 N_ROUNDS = 2
 N_LOCAL, N_WIDE = 73, 23  # primes: draws around the mode, and from the prior to bound the weights
 WIDE_SCALE = 0.6
+ONSETS = np.linspace(-3.3, 3.3, 13)  # in standard deviations: the best starts the climb to the mode
 
 
 class Sample(NamedTuple):
@@ -43,8 +44,10 @@ def lattice(n_points: int, m: int) -> np.ndarray:
 def sample(likelihood: Likelihood, subtype: Subtype, batch: Batch, shifts: Array) -> Sample:
     """Sample under one subtype, with lattices moved by the uniform `shifts` (n, rounds, m)."""
     (n, _, m), prior, subjects = shifts.shape, subtype.prior, batch.subjects
-    start = prior.place(jnp.zeros(m), subjects)
-    proposal = find_modes(likelihood, subtype, start, batch, 1.0, N_GRID, 10)
+    grid = prior.place(np.outer(ONSETS, np.arange(m) == 0)[:, None], subjects)
+    heights = jax.vmap(lambda z: likelihood.log_joint(subtype, z, batch))(grid)
+    start = jnp.take_along_axis(grid, jnp.nanargmax(heights, 0)[None, :, None], 0)[0]
+    proposal = find_modes(likelihood, subtype, start, batch, 1.0, 0, 10)
 
     # A proposal wider than the posterior makes the weights smooth, which lattices reward.
     scale = 0.6 + 1.2 / m

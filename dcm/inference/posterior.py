@@ -1,6 +1,6 @@
 """The one posterior routine: marginal likelihoods, memberships and effects of any subjects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import jax
@@ -15,8 +15,9 @@ from dcm.model.parameters import Parameters
 from dcm.progress import report
 
 BLUR_PER_REPLICATE = 0.14  # in the chart; past it, the bend of the curves is felt
-LARGE_VARIANCE = 0.1**2  # of a subject's log-likelihood
-MOST_REPLICATES = 16
+LARGE_VARIANCE = 0.12**2  # of a subject's log-likelihood
+GROSS_REPLICATES, MOST_REPLICATES = 4, 16
+LARGE_COHORT = 2500  # subjects, past which a total's error matters less for each
 ENTRY_POINTS = 512
 
 
@@ -27,6 +28,12 @@ class Posterior:
     samples: Sample  # stacked by replicate
     subject: np.ndarray
     subtype: np.ndarray
+    n_basic: int | None = None  # how many of them were drawn for the subjects' own sake
+
+    @cached_property
+    def basic(self) -> "Posterior":
+        """Less the replicates that only a total needs, whose number depends on the cohort's size."""
+        return _first(self, self.n_basic)
 
     @cached_property
     def _cell(self) -> np.ndarray:
@@ -34,8 +41,8 @@ class Posterior:
 
     def _total(self, per_replicate: np.ndarray) -> np.ndarray:
         """Add up into (n, c, ...)."""
-        total = np.zeros((self._cell.max() + 1, *per_replicate.shape[1:]))
-        np.add.at(total, self._cell, per_replicate)
+        columns = per_replicate.reshape(len(self._cell), -1).T
+        total = np.stack([np.bincount(self._cell, column) for column in columns], 1)
         return total.reshape(-1, self.subtype.max() + 1, *per_replicate.shape[1:])
 
     @cached_property
@@ -89,17 +96,24 @@ class Posterior:
         between = (self.samples.mean - self.mean[self.subject, self.subtype]) ** 2
         return np.sqrt(self._total(self.shares[:, None] * (self.samples.variance + between)))
 
-    def wanted_replicates(self, least: int) -> np.ndarray:
-        """How many more replicates each (subject, subtype) deserves.
+    def wanted_replicates(self, least: int) -> tuple[np.ndarray, np.ndarray]:
+        """How many more each (subject, subtype) deserves: for its own sake, and for a total.
 
         Judging by the observed error alone would bias the result: a sample that missed a tail
         looks precise, and would be kept. So that rule only catches gross cases.
         """
-        foreseen = (self._total(self.samples.blur) / BLUR_PER_REPLICATE) ** 2
-        wanted = np.where(self._relative_variance > LARGE_VARIANCE, np.inf, foreseen)
-        return (np.sqrt(self.membership) * np.clip(wanted, least - 0.5, MOST_REPLICATES)).astype(
-            int
+        share, foreseen = (
+            self.membership,
+            (self._total(self.samples.blur) / BLUR_PER_REPLICATE) ** 2,
         )
+        foreseen = np.minimum(np.nan_to_num(foreseen), MOST_REPLICATES)
+        is_gross = self._relative_variance > LARGE_VARIANCE
+        own = np.where(
+            is_gross, np.sqrt(share) * GROSS_REPLICATES, 4 * share * (1 - share) * foreseen
+        )
+        total = np.maximum(foreseen * min(1, LARGE_COHORT / len(share)), least - 0.5)
+        own, total = (np.nan_to_num(x).astype(int) for x in (own, np.sqrt(share) * total))
+        return own, np.maximum(total - own, 0)
 
     def resample(self, n_draws: int) -> tuple[np.ndarray, np.ndarray]:
         """Equally likely subtypes (n, draws) and effects (n, draws, m), spread evenly by weight."""
@@ -129,13 +143,15 @@ def infer(
     shape: tuple[int, int] | None = None,
     *,
     refine: bool = True,
+    precise: bool = True,
     least: int = 1,
     keep_draws: bool = False,
 ) -> Posterior:
     """Integrate over each subject's effects. A subject's result depends on no other subject.
 
     Every subject gets one replicate in each subtype. With `refine`, those that are hard to
-    integrate get more, up to at least `least` in a subtype that they surely belong to.
+    integrate or to classify get more; and with `precise`, more again for the log-likelihood, up
+    to at least `least` in a subtype that they surely belong to.
     """
     shape, m = shape or cohort.shape, 2 + parameters.n_sources
     subtypes = resolve(likelihood, parameters)
@@ -173,9 +189,13 @@ def infer(
         return parts
 
     parts = replicate(np.ones((cohort.n_subjects, len(subtypes)), int), 0)
-    if refine:
-        parts += replicate(_join(parts).wanted_replicates(least), 1)
-    return _join(parts)
+    if not refine:
+        return _join(parts)
+    own, total = _join(parts).wanted_replicates(least)
+    parts += replicate(own, 1)
+    n_basic = sum(len(part.subject) for part in parts)
+    parts += replicate(total * precise, 1 + MOST_REPLICATES)
+    return replace(_join(parts), n_basic=n_basic)
 
 
 def warm_up(likelihood: Likelihood, parameters: Parameters, cohort: Cohort) -> None:
@@ -194,7 +214,7 @@ def _normalisers(subtypes: list[Subtype], cohort: Cohort, shape: tuple[int, int]
     return np.array(parts)[packed.slots[: packed.n_batches] >= 0]
 
 
-def _first(part: Posterior, n: int) -> Posterior:
+def _first(part: Posterior, n: int | None) -> Posterior:
     return Posterior(*jax.tree.map(lambda x: x[:n], (part.samples, part.subject, part.subtype)))
 
 

@@ -64,7 +64,9 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
 
 
 def gram(left: Array, right: Array) -> Array:
-    """leftᵀ right over the last two axes, which are too small for a matrix product to pay."""
+    """leftᵀ right over the last two axes, where a matrix product only pays if they are long."""
+    if left.shape[-2] > 24:
+        return left.mT @ right
     return (left[..., :, None] * right[..., None, :]).sum(-3)
 
 

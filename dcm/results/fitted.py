@@ -133,8 +133,9 @@ class Fitted:
         return to_cohort(visits, self.record.origin, self.record.unit, self.truncated)
 
     def shape(self, cohort: Cohort) -> tuple[int, int]:
-        fits = cohort.counts.max() <= self.record.batch[1] and len(cohort.times) < OWN_SHAPE_FROM
-        return self.record.batch if fits else cohort.shape
+        """That of the fit where it serves, as its program may be compiled already."""
+        fits = cohort.counts.max() <= self.record.batch[1] <= 8 * cohort.shape[1]
+        return self.record.batch if fits and len(cohort.times) < OWN_SHAPE_FROM else cohort.shape
 
     def infer(self, cohort: Cohort, **options: Any) -> Posterior:
         likelihood = self.likelihood_of(cohort.side)

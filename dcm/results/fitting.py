@@ -3,10 +3,14 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
+from dcm import __version__
+from dcm.checkpoint import resumable
 from dcm.cohort import Cohort
+from dcm.compiler import devices, using
 from dcm.errors import InputError
 from dcm.inference.posterior import Posterior
 from dcm.model.likelihood import Likelihood
@@ -27,8 +31,9 @@ from dcm.results.subjects import score, subjects_table
 from dcm.search.estimator import Estimate, Estimator
 from dcm.search.selection import Search
 from dcm.search.structure import Structure
-from dcm.store import Record
+from dcm.store import Record, to_json
 from dcm.tables import Visits
+from dcm.tables.output import digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,13 +135,6 @@ def to_fitted(task: Task, estimate: Estimate, origin: float, unit: float) -> Fit
         for x in (estimate.parameters, estimate.free)
     )
     geometry = estimate.estimator.structure.likelihood.geometry
-    settings = {
-        name: x
-        if isinstance(x, str | bool | int | float | tuple | None)
-        else getattr(x, "name", str(x))
-        for name, x in vars(task.options).items()
-        if name != "quiet"
-    }
     return Fitted(
         Record(
             task.visits.schema,
@@ -147,13 +145,23 @@ def to_fitted(task: Task, estimate: Estimate, origin: float, unit: float) -> Fit
             free,
             design_of(task.visits),
             estimate.estimator.cohort.shape,
-            settings | ({"start": "model"} if task.start else {}),
+            task.options.settings | ({"start": "model"} if task.start else {}),
             task.outcomes,
         )
     )
 
 
 def fit_task(task: Task) -> Result:
+    options, start = task.options, task.start and to_json(task.start)
+    with using(platform=options.device):
+        labels = None if task.labels is None else task.labels.tolist()
+        identity = digest(task.visits), options.settings, task.outcomes, start, labels
+        is_first = jax.process_index() == 0
+        with resumable(options.checkpoint, *identity, len(devices()), writes=is_first):
+            return _fit(task, identity[0])
+
+
+def _fit(task: Task, data_hash: str) -> Result:
     search, origin, unit = prepare(task)
     best = search.best()
     fitted, visits = to_fitted(task, best, origin, unit), task.visits
@@ -180,6 +188,9 @@ def fit_task(task: Task) -> Result:
         "n_iterations": len(best.trace),
         "notes": [*notes, *visits.notes],
         "selection": selection,
+        "settings": fitted.record.settings,
+        "versions": {"dcm": __version__, "jax": jax.__version__, "numpy": np.__version__},
+        "data_sha256": data_hash,
     }
     trace = pd.DataFrame(best.trace, columns=["fit", "regularisation"])
     trace["fit"] += offset

@@ -32,7 +32,7 @@ def check_finite(visits: Visits, posterior: Posterior) -> None:
 
 
 def subjects_table(fitted: Fitted, visits: Visits, posterior: Posterior) -> pd.DataFrame:
-    check_finite(visits, posterior)
+    check_finite(visits, posterior := posterior.basic)
     rows, likeliest = np.arange(len(visits.ids)), posterior.membership.argmax(1)
     means = relative(fitted, likeliest, posterior.mean[rows, likeliest])
     sds = posterior.sd[rows, likeliest] * effect_units(fitted)

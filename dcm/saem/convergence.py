@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from dcm.model.parameters import flatten, unflatten
+from dcm.checkpoint import Arrays, journal
+from dcm.model.parameters import Parameters, flatten, unflatten
 from dcm.saem.loop import Algorithm, Problem, SaemState, Trace, run
 from dcm.saem.schedules import Schedule
 
@@ -31,6 +33,8 @@ class Run:
     ) -> None:
         self.algorithm, self.state, self.problem, self.tell = algorithm, state, problem, tell
         self.blocks: list[Trace] = []
+        self.journal = journal()
+        self.name = self.journal.name("run")
 
     @property
     def k(self) -> int:
@@ -38,7 +42,7 @@ class Run:
 
     @property
     def trace(self) -> Trace:
-        return jax.tree.map(lambda *x: np.concatenate(x), *self.blocks)
+        return _joined(self.blocks)
 
     @property
     def width(self) -> int:
@@ -50,9 +54,29 @@ class Run:
 
     def advance(self, schedule: Schedule, until: int) -> None:
         while self.k < until:
-            self.state, trace = run(self.algorithm, self.state, self.problem, schedule)
-            self.blocks.append(trace)
+            if not self._replay():
+                self.state, trace = run(self.algorithm, self.state, self.problem, schedule)
+                self.blocks.append(trace)
+                progress = partial(_arrays, self.state.parameters, self.blocks[:])
+                latents = partial(_leaves, self.name, self.state.latents)
+                self.journal.put({self.name: progress, "latest": latents})
             self.tell(self.k)
+
+    def _replay(self) -> bool:
+        """Take the next block from a checkpoint, if it is there. Only the last has a state."""
+        saved, end = self.journal.saved.get(self.name), self.k + self.algorithm.block
+        if not saved or end > len(saved["log_data"]):
+            return False
+        self.blocks.append(
+            Trace(**{f: saved[f][self.k : end] for f in Trace._fields if f in saved})
+        )
+        parameters = unflatten(saved["parameters"], self.state.parameters)
+        self.state = self.state._replace(parameters=parameters, k=np.array(end))
+        if (latest := self.journal.saved["latest"])["run"] == self.name:
+            shape = jax.tree.structure(self.state.latents)
+            leaves = [latest[str(index)] for index in range(shape.num_leaves)]
+            self.state = self.state._replace(latents=shape.unflatten(leaves))
+        return True
 
     def window(self) -> tuple[float, float]:
         """What the last half of the run gained in log-likelihood, and the jitter of one step."""
@@ -77,3 +101,16 @@ class Run:
                 averaging = schedule._replace(burn_in=self.k)
                 self.advance(averaging, self.k + min(max(needed, 1), MOST_AVERAGED))
         return self.is_finite and not drifting
+
+
+def _joined(blocks: list[Trace]) -> Trace:
+    return jax.tree.map(lambda *x: np.concatenate(x), *blocks)
+
+
+def _arrays(parameters: Parameters, blocks: list[Trace]) -> Arrays:
+    trace = {name: x for name, x in _joined(blocks)._asdict().items() if x is not None}
+    return trace | {"parameters": flatten(parameters)}
+
+
+def _leaves(name: str, latents: Any) -> Arrays:
+    return {"run": np.array(name)} | {str(i): x for i, x in enumerate(jax.tree.leaves(latents))}

@@ -33,25 +33,35 @@ def eliminate(
     """
     z, share = proposal.centre, scores.membership
     (n, m), (d, p) = z.shape, subtype.rows.shape
+    root = proposal.root * jnp.sqrt(share)[:, None, None]
     row_row, row_z, noise_noise = _of_observations(likelihood, subtype, proposal, share, batch)
     prior_prior, prior_z, standard_by_z = _of_prior(subtype, z, share, batch.subjects, temperature)
 
-    cross = proposal.root @ jnp.concatenate([row_z, prior_z], -1)
-    control = jnp.einsum("nmp,nm->p", cross, (proposal.root * scores.by_z[:, None]).sum(-1))
+    # In coordinates where H_zz is the identity. `row_z` is large, so it is read but never copied.
+    prior_z = root @ prior_z
+    pull = (root * scores.by_z[:, None]).sum(-1) / (share[:, None] + 1e-30)
+    control, prior_control = (jnp.tensordot(pull, x, 2) for x in (row_z, prior_z))
     # A variance's score is quadratic in z, and so is the noise in Stein's identity.
-    stein, spread = proposal.root @ scores.stein, proposal.root @ standard_by_z.mT
-    at = d * p + subtype.prior.mean.size
-    control = control.at[at : at + 2].add(-(spread * (stein @ standard_by_z.mT)).sum((0, 1)))
+    stein = root @ scores.stein / (share[:, None, None] + 1e-30)
+    quadratic = (root @ standard_by_z.mT * (stein @ standard_by_z.mT)).sum((0, 1))
+    prior_control = prior_control.at[(at := subtype.prior.mean.size) : at + 2].add(-quadratic)
     if likelihood.geometry.is_flat:
         # How z follows a rate or a shift is itself linear in z: a second control variate.
-        by_level, by_rate = (cross[..., j : d * p : p] for j in (0, 1))
+        by_level, by_rate = (row_z[..., j::p] for j in (0, 1))
         second = jnp.einsum("nmd,nmj->dj", by_level, stein)
         paced = jnp.einsum("nmd,nm->d", by_rate - z[:, :1, None] * by_level, stein[..., 1])
         second = jnp.column_stack([second[:, 0] + paced, second[:, 2:]])
-        control = control.at[: d * p].add(jnp.pad(second, ((0, 0), (1, p - m))).ravel())
-    scaled = (cross * jnp.sqrt(share)[:, None, None]).reshape(n * m, -1)
-    coupled = block_diag(_diagonal(row_row), prior_prior) - scaled.T @ scaled
+        control += jnp.pad(second, ((0, 0), (1, p - m))).ravel()
+    rows, priors = row_z.reshape(n * m, d * p), prior_z.reshape(n * m, -1)
+    between = -priors.T @ rows
+    coupled = jnp.block(
+        [
+            [_diagonal(row_row) - rows.T @ rows, between.T],
+            [between, prior_prior - priors.T @ priors],
+        ]
+    )
 
+    control = jnp.append(control, prior_control)
     score, design = ravel_pytree(scores.by_subtype)[0], batch.subjects.design
     score -= jnp.pad(control, (0, len(score) - len(control)))
     return score, block_diag(coupled, _diagonal(noise_noise), gram(share[:, None] * design, design))
@@ -60,7 +70,7 @@ def eliminate(
 def _of_observations(
     likelihood: Likelihood, subtype: Subtype, proposal: Proposal, share: Array, batch: Batch
 ) -> tuple[Array, Array, Array]:
-    """Curvatures: row by row (d, p, p), row by z (n, m, d p), and noise by noise (d, s, s)."""
+    """Curvatures: row by row (d, p, p), row by whitened z (n, m, d p), and noise by noise (d, s, s)."""
     (n, m), r = proposal.centre.shape, likelihood.n_form
     scores, by_row, by_z = likelihood.jacobians(
         subtype, proposal.centre[batch.subject], batch.offset
@@ -68,7 +78,8 @@ def _of_observations(
     information = likelihood.information(subtype, scores, batch, r)
     by_form = jnp.moveaxis(information[0, 1:], 0, -1)
     weighted = jnp.concatenate([information[0, 0, ..., None] * by_row, by_form], -1)
-    row_z = batch.total(by_z.mT[..., None] * weighted[:, None]).reshape(n, m, -1)
+    whitened = (proposal.root * jnp.sqrt(share)[:, None, None])[batch.subject] @ by_z.mT
+    row_z = batch.total(whitened[..., None] * weighted[:, None]).reshape(n, m, -1)
 
     weight = share[batch.subject]
     row_row = jnp.einsum("vdp,vdr->dpr", by_row * weight[:, None, None], weighted)

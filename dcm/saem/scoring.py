@@ -4,6 +4,7 @@ A plain M-step moves the population with the subjects' effects held still, and s
 of iterations. Here the step allows for how those effects will follow.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from jax.scipy.linalg import cho_factor, cho_solve
+from jax.scipy.linalg import block_diag, cho_factor, cho_solve
+from jax.sharding import Mesh
 
 from dcm.cohort import Packed
 from dcm.model.laplace import N_GRID, climb
@@ -23,10 +25,12 @@ from dcm.saem.information import eliminate
 from dcm.saem.loop import Problem, SaemState, Trace
 from dcm.saem.resampling import resample
 from dcm.saem.schedules import Schedule
+from dcm.saem.shard import over_batches
 
 STEP = 0.65  # Gauss-Newton halves the curvature of variances, so a whole step would oscillate
 LONGEST_STEP = 0.7
 MOST_RETREATS = 3
+LARGEST_JACOBIAN = 500  # parameters, past which it is applied without being formed
 
 
 class Guard(NamedTuple):
@@ -48,6 +52,7 @@ class Chain(NamedTuple):
 class Scoring:
     likelihood: Likelihood
     block: int = 5
+    mesh: Mesh | None = None  # of devices that share out the batches
 
     def latents(self, parameters: Parameters, packed: Packed) -> Chain:
         (capacity, n), m = packed.slots.shape, 2 + parameters.n_sources
@@ -98,11 +103,10 @@ class Scoring:
         def resolve(flat: Array) -> Array:
             return jax.vmap(lambda x: ravel_pytree(x)[0])(self.likelihood.subtypes(unflatten(flat)))
 
-        jacobian = jax.jacfwd(resolve)(flat) * mask
+        score, information = pull_back(resolve, flat, score, information)
         pull, stiffness = self.likelihood.hyperprior(parameters)
-        score = jnp.tensordot(score, jacobian, 2) + mask * pull
-        information = jnp.tensordot(jacobian, information @ jacobian, ((0, 1), (0, 1)))
-        information += jnp.diag(stiffness)
+        score = mask * (score + pull)
+        information = information * jnp.outer(mask, mask) + jnp.diag(stiffness)
         if size := parameters.metric.size:
             at = slice(first := sum(x.size for x in parameters[:3]), first + size)
             bend = jax.hessian(self.likelihood.geometry.log_prior)(parameters.metric[0])
@@ -121,11 +125,8 @@ class Scoring:
         is_lost = (state.k == 0) | (state.latents.guard.retreats > 0)
         n_grid, n_steps = jnp.where(is_lost, N_GRID, 0), jnp.where(is_lost, 6, 2)
 
-        def visit(index: Array, carry: Any) -> Any:
-            chains, totals = carry
-            (modes, retained), batch, log_allowed = jax.tree.map(
-                lambda x: x[index], (chains, problem.batches, problem.log_allowed)
-            )
+        def visit(number: Array, chain: Any, data: Any) -> Any:
+            (modes, retained), (batch, log_allowed) = chain, data
             log_allowed *= state.k < schedule.hold
             heights, proposals, _ = jax.vmap(
                 lambda subtype, start: climb(
@@ -133,7 +134,7 @@ class Scoring:
                 )
             )(subtypes, modes)
             retained, scores, trace = resample(
-                jax.random.fold_in(key, index),
+                jax.random.fold_in(key, number),
                 self.likelihood,
                 subtypes,
                 proposals,
@@ -149,17 +150,30 @@ class Scoring:
             heights = jax.nn.logsumexp(heights + proposals.log_volume, 0)
             heights -= log_normaliser(subtypes, batch.subjects)
             trace = trace._replace(height=jnp.where(batch.present, heights, 0).sum())
-            chain = proposals.centre, retained
-            return (
-                jax.tree.map(lambda stack, x: stack.at[index].set(x), chains, chain),
-                jax.tree.map(jnp.add, totals, (score, information, trace)),
-            )
+            return (proposals.centre, retained), (score, information, trace)
 
         c = len(subtypes.log_weight)
         size = sum(x.size for x in jax.tree.leaves(subtypes)) // c
         zero = jnp.zeros((c, size)), jnp.zeros((c, size, size)), Trace(0.0, 0.0, height=0.0)
-        chains, totals = jax.lax.fori_loop(0, problem.n_batches, visit, (state.latents[:2], zero))
+        chains, data = state.latents[:2], (problem.batches, problem.log_allowed)
+        chains, totals = over_batches(visit, problem.n_batches, chains, data, zero, self.mesh)
         return Chain(*chains, state.latents.guard), totals
+
+
+def pull_back(
+    resolve: Callable[[Array], Array], flat: Array, score: Array, information: Array
+) -> tuple[Array, Array]:
+    """Jᵀ g and Jᵀ H J, for g (c, s) and H (c, s, s), where J is the Jacobian of `resolve`."""
+    if len(flat) < LARGEST_JACOBIAN:
+        jacobian = jax.jacfwd(resolve)(flat)
+        both = jnp.tensordot(jacobian, information @ jacobian, ((0, 1), (0, 1)))
+        return jnp.tensordot(score, jacobian, 2), both
+    (c, s), transposed = score.shape, jax.vjp(resolve, flat)[1]
+
+    def by_rows(rows: Array) -> Array:
+        return jax.lax.map(lambda row: transposed(row.reshape(c, s))[0], rows, batch_size=32)
+
+    return transposed(score)[0], by_rows(by_rows(block_diag(*information)).T)
 
 
 def reach(parameters: Parameters) -> Array:

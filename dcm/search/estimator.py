@@ -1,12 +1,12 @@
 """One SAEM run from one start, and what is known of its result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from dcm.cohort import Cohort, Packed
-from dcm.compiler import threads
+from dcm.compiler import threads, using
 from dcm.inference.posterior import Posterior, infer, warm_up
 from dcm.model.parameters import Parameters
 from dcm.options import Fitting
@@ -16,6 +16,8 @@ from dcm.saem.gibbs import Gibbs
 from dcm.saem.loop import Algorithm, Problem, SaemState
 from dcm.saem.metric import scoring_for
 from dcm.saem.schedules import Schedule
+from dcm.saem.scoring import Scoring
+from dcm.saem.shard import deal, make_mesh
 from dcm.search.starts import Start
 from dcm.search.structure import Structure, canonical, count_parameters
 
@@ -78,12 +80,12 @@ class Estimator:
         return np.random.default_rng(self.options.seed)
 
     @cached_property
-    def scoring(self) -> Algorithm:
-        return scoring_for(self.structure.likelihood)
+    def scoring(self) -> Scoring:
+        return replace(scoring_for(self.structure.likelihood), mesh=make_mesh())
 
     @cached_property
     def packed(self) -> Packed:
-        return self.cohort.pack()
+        return deal(self.cohort.pack(), self.scoring.mesh)
 
     def infer(self, parameters: Parameters, refine: bool = True) -> Posterior:
         return infer(self.structure.likelihood, parameters, self.cohort, refine=refine)
@@ -94,10 +96,11 @@ class Estimator:
             self.warmed.add(parameters.n_sources)
             threads().submit(warm_up, self.structure.likelihood, parameters, self.cohort)
         fit = self._by_gibbs if self.options.algorithm == "gibbs" else self._by_scoring
-        run, converged = fit(Start(parameters, start.labels), n_sources, patience)
-        found = run.state.parameters
+        with using(precision=self.options.precision):
+            run, converged = fit(Start(parameters, start.labels), n_sources, patience)
+        found = Parameters._make(x.astype(float) for x in run.state.parameters)
         found = canonical(found.with_sources(n_sources), self.structure.likelihood.geometry.is_flat)
-        trace = np.c_[run.trace.log_data, run.trace.log_prior]
+        trace = np.c_[run.trace.log_data, run.trace.log_prior].astype(float)
         return Estimate(self, found.with_sources(parameters.n_sources), n_sources, converged, trace)
 
     def _begin(self, algorithm: Algorithm, packed: Packed, start: Start, n_sources: int) -> Run:

@@ -1,6 +1,7 @@
 """The search over starts, and over the numbers of sources and subtypes by BIC."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from dcm.search.mixture import Mixture
 from dcm.search.starts import Start
 
 FIRST_SOURCES = 3  # where an automatic search begins
+PILOT = 8000  # subjects
 
 
 @dataclass(eq=False)
@@ -63,12 +65,23 @@ class Search:
                 start = Start(self._resized(self.given, self.given.n_sources, q))
             elif c == 1:
                 start = Start(self.guess(q))
+            elif self.estimator.cohort.n_subjects > 2 * PILOT:
+                start = Start(self.pilot.fit(c, q).parameters)
             else:
                 mixture = Mixture(self.fit(1, q), lambda: self.guess(q), c, self.labels)
                 self.found[c, q] = mixture.best()
                 return self.found[c, q]
             self.found[c, q] = self.estimator.estimate(start, q, Patience())
         return self.found[c, q]
+
+    @cached_property
+    def pilot(self) -> "Search":
+        """The same search on a part of a large cohort, which is enough to rank starts."""
+        cohort = self.estimator.cohort
+        some = np.linspace(0, cohort.n_subjects - 1, PILOT).astype(int)
+        labels = None if self.labels is None else self.labels[some]
+        estimator = replace(self.estimator, cohort=cohort.take(some))
+        return Search(estimator, self.sources, self.subtypes, None, labels)
 
     def guess(self, q: int) -> Parameters:
         return first_guess(self.estimator, q).with_sources(self._width(q))

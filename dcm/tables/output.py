@@ -1,5 +1,6 @@
 """Tables that go back to the user."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -101,3 +102,22 @@ def to_csv(frame: pd.DataFrame) -> str:
             safe.isetitem(position, np.array([*escaped, None], object)[codes])
     header = [escape(str(name)) for name in frame.columns]
     return safe.to_csv(index=False, header=header, lineterminator="\n")
+
+
+def digest(visits: Visits) -> str:
+    """A hash of the data as they were read, whatever the file's form and the order of its rows."""
+    ordered, found = visits.take(visits.order_by_data()), hashlib.sha256()
+    for x in (
+        ordered.subject,
+        ordered.times,
+        ordered.values,
+        ordered.side,
+        ordered.covariates,
+        ordered.events,
+    ):
+        found.update(b"" if x is None else x.tobytes())
+    scales = [
+        (f.name, f.best, f.worst, f.declared, f.log, f.outcome) for f in visits.schema.features
+    ]
+    found.update(repr(scales).encode())
+    return found.hexdigest()

@@ -18,8 +18,8 @@ from dcm.tables.features import Columns, choose_features, model_features
 from dcm.tables.kinds import settle_outcomes
 from dcm.tables.long import find_long, widen
 from dcm.tables.names import fold, require_all
-from dcm.tables.numbers import read_sides
 from dcm.tables.noise import settle_growth
+from dcm.tables.numbers import read_sides
 from dcm.tables.repeats import check_not_long, drop_copies, note_repeats, order_ties
 from dcm.tables.rows import Rows, check_roles, read_rows, timed
 from dcm.tables.scales import declared_ranges, find_scales, rounded_ends

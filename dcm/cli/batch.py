@@ -1,0 +1,85 @@
+"""Batch jobs: a run described by a file, and a fit on several hosts."""
+
+import sys
+import tomllib
+from collections.abc import Iterator
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+from dcm.cli.app import app
+from dcm.cli.flags import REPEATED
+from dcm.errors import InputError
+
+POSITIONAL = ("model", "data")
+
+
+@app.command
+def run(file: Path, /) -> None:
+    """Run the command that a TOML file describes.
+
+    Parameters
+    ----------
+    file
+        Holds `command` (default: fit), its `model` or `data`, and its options under their Python
+        names. Paths are relative to the file.
+    """
+    try:
+        settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file} as TOML: {error}") from None
+    if (command := str(settings.pop("command", "fit"))) == "run" or command not in app:
+        raise InputError(f"The command of {file} is one such as fit, not {command!r}.")
+    paths = [
+        str(Path(file.parent, str(settings.pop(name))).absolute())
+        for name in POSITIONAL
+        if name in settings
+    ]
+    flags = [flag for name, value in settings.items() for flag in _flags(name, value)]
+    function, bound, _ = app.parse_args(
+        [command, *paths, *flags], exit_on_error=False, print_error=False
+    )
+    with chdir(file.parent):
+        function(*bound.args, **bound.kwargs)
+
+
+def _flags(name: str, value: Any) -> Iterator[str]:
+    flag, joint = (
+        REPEATED.get(name, "--" + name.replace("_", "-")),
+        ":" if name == "ranges" else ",",
+    )
+
+    def text(x: Any) -> str:
+        return joint.join(map(str, x)) if isinstance(x, list) else str(x)
+
+    if isinstance(value, bool):
+        yield from [flag] * value
+    elif isinstance(value, dict):
+        yield from (f"{flag}={key}={text(x)}" for key, x in value.items())
+    else:
+        yield from (
+            f"{flag}={text(x)}"
+            for x in (value if name == "missing" and isinstance(value, list) else [value])
+        )
+
+
+def join_hosts(coordinator: str | None, hosts: int, host: int) -> None:
+    if not (coordinator and ":" in coordinator and 0 <= host < hosts):
+        raise InputError(
+            "Several hosts need --coordinator ADDRESS:PORT, --hosts N and --host below N."
+        )
+    import jax
+
+    # Without its own address, the coordinator would listen on every interface.
+    jax.distributed.initialize(
+        coordinator,
+        hosts,
+        host,
+        coordinator_bind_address=coordinator,
+        cluster_detection_method="deactivate",
+    )
+
+
+def leave_hosts() -> None:
+    if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
+        jax.distributed.shutdown()
