@@ -144,6 +144,9 @@ class Fitting:
             with suppress(TypeError, ValueError):  # the command line gives text
                 object.__setattr__(self, "delta", float(self.delta))
             check_number("delta", self.delta, 0.01, 1)
+        for name in ("amplitude", "phase", "period"):  # a whole number would compile anew
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, float(getattr(self, name)))
         self.source_counts(MOST_SOURCES + 1)
         self.subtype_counts(10**9)
 

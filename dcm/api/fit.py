@@ -82,6 +82,11 @@ class Fit:
         """Write model.json, subjects.csv and summary.json."""
         write_files(self.files(folder))
 
+    def _repr_html_(self) -> str:
+        from dcm.reporting.templates import summary_html
+
+        return summary_html(self.model.fitted, self.summary)
+
     def __repr__(self) -> str:
         summary, selection = self.summary, self.selection
         verdict = "converged" if summary["converged"] else "has NOT converged"

@@ -62,6 +62,11 @@ class Model:
 
     __repr__ = show
 
+    def _repr_html_(self) -> str:
+        from dcm.reporting.templates import summary_html
+
+        return summary_html(self.fitted)
+
     def to_dict(self) -> dict[str, Any]:
         """The papers' parameters, as `dcm show --json` prints them."""
         from dcm.results.papers import document

@@ -108,7 +108,13 @@ class Fitted:
 
     @cached_property
     def subtypes(self) -> list[Subtype]:
-        return resolve(self.likelihood, self.parameters)
+        found = resolve(self.likelihood, self.parameters)
+        if not all(np.isfinite(subtype.rows).all() for subtype in found):
+            raise InputError(
+                "The learned metric's geodesics could not be integrated accurately. Fit with a "
+                "larger --smoothness or --delta, or with --geometry shaped."
+            )
+        return found
 
     @property
     def truncated(self) -> bool:
@@ -138,7 +144,7 @@ class Fitted:
         return self.record.batch if fits and len(cohort.times) < OWN_SHAPE_FROM else cohort.shape
 
     def infer(self, cohort: Cohort, **options: Any) -> Posterior:
-        likelihood = self.likelihood_of(cohort.side)
+        likelihood, _ = self.likelihood_of(cohort.side), self.subtypes  # which may be refused
         return infer(likelihood, self.parameters, cohort, self.shape(cohort), **options)
 
     def log_jacobian(self, visits: Visits) -> np.ndarray:

@@ -63,6 +63,33 @@ def draw(fitted: Fitted, visits: Visits, subject: np.ndarray) -> Iterator[list[D
             yield [Draws(piece, subtype[own], effects[own]) for piece, own in pieces]
 
 
+def surviving(fitted: Fitted, draws: Draws, times: np.ndarray, events: np.ndarray) -> Draws:
+    """Where an event ends the visits, a later measurement presupposes that none has happened."""
+    if not fitted.record.design.terminal:
+        return draws
+    alive = 1 - _incidence(fitted, draws, times, events).sum(-1)
+    totals = np.cumsum(np.maximum(alive, 0) + 1e-9, 1)
+    totals = totals / totals[:, -1:] + np.arange(len(totals))[:, None]
+    chosen = np.searchsorted(totals.ravel(), (np.arange(totals.size) + 0.5) / N_DRAWS)
+    return Draws(
+        draws.rows, *(x.reshape(-1, *x.shape[2:])[chosen].reshape(x.shape) for x in draws[1:])
+    )
+
+
+def _incidence(fitted: Fitted, draws: Draws, times: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """(r, draws, e), from each row's last visit to its time."""
+    since = events[draws.rows, 0]
+    points = place(draws.subtype, draws.effects, since[:, None])
+    span = np.repeat(np.maximum(times[draws.rows] - since, 0), N_DRAWS)
+    chances = evaluate(incidence, fitted.likelihood, fitted.subtypes, points, span)
+    return chances.reshape(len(since), N_DRAWS, -1)
+
+
+def events_so_far(fitted: Fitted, visits: Visits, subject: np.ndarray) -> np.ndarray | None:
+    events = known_so_far(fitted.cohort(visits)).events
+    return None if events is None else events[subject]
+
+
 def sample(fitted: Fitted, draws: Draws, times: np.ndarray) -> np.ndarray:
     """Sorted new observations (r, d, draws), in the user's units."""
     points = place(draws.subtype, draws.effects, times[draws.rows, None])
@@ -104,10 +131,7 @@ def summarise(fitted: Fitted, draws: Draws, times: np.ndarray) -> dict[str, np.n
 def risks(fitted: Fitted, draws: Draws, times: np.ndarray, events: np.ndarray) -> np.ndarray:
     """The chance (r, e) that each cause has come first by then. `events` are each row's so far."""
     (since, cause), until = events[draws.rows].T, times[draws.rows]
-    points = place(draws.subtype[:, ::2], draws.effects[:, ::2], since[:, None])
-    span = np.repeat(np.maximum(until - since, 0), N_DRAWS // 2)
-    chances = evaluate(incidence, fitted.likelihood, fitted.subtypes, points, span)
-    chances = chances.reshape(len(since), -1, chances.shape[1]).mean(1)
+    chances = _incidence(fitted, draws, times, events).mean(1)
     happened = (cause[:, None] == np.arange(1, chances.shape[1] + 1)) & (until >= since)[:, None]
     return np.where(cause[:, None] > 0, happened, chances)
 
@@ -115,11 +139,11 @@ def risks(fitted: Fitted, draws: Draws, times: np.ndarray, events: np.ndarray) -
 def forecast(fitted: Fitted, visits: Visits, at: Times, subject: np.ndarray) -> pd.DataFrame:
     """`subject` is the position in `visits` of each requested row's subject."""
     times, names, event = fitted.to_core(at.times), fitted.schema.names, fitted.schema.event
-    events = known_so_far(fitted.cohort(visits)).events
-    events = None if events is None else events[subject]
+    events = events_so_far(fitted, visits, subject)
 
     def columns_of(draws: Draws) -> dict[str, np.ndarray]:
-        columns = summarise(fitted, draws, times)
+        seen = draws if events is None else surviving(fitted, draws, times, events)
+        columns = summarise(fitted, seen, times)
         if event and events is not None:
             labels = ["risk"] if len(event.causes) == 1 else [f"risk_{c}" for c in event.causes]
             columns |= zip(labels, risks(fitted, draws, times, events).T[..., None], strict=True)

@@ -6,7 +6,7 @@ the latent t0 is drawn given the onsets t0 + tau, which is an exact Gibbs step.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +48,8 @@ class Latents(NamedTuple):
 
 @dataclass(frozen=True)
 class Gibbs:
+    straight_within: ClassVar[float] = 0.0
+
     likelihood: Likelihood
     block: int = 50
 

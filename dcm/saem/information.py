@@ -42,16 +42,10 @@ def eliminate(
     pull = (root * scores.by_z[:, None]).sum(-1) / (share[:, None] + 1e-30)
     control, prior_control = (jnp.tensordot(pull, x, 2) for x in (row_z, prior_z))
     # A variance's score is quadratic in z, and so is the noise in Stein's identity.
-    stein = root @ scores.stein / (share[:, None, None] + 1e-30)
-    quadratic = (root @ standard_by_z.mT * (stein @ standard_by_z.mT)).sum((0, 1))
+    spread = proposal.root.mT @ proposal.root @ scores.stein
+    quadratic = (standard_by_z @ spread * standard_by_z).sum((0, 2))
+    control += _second_control(likelihood, subtype, z, spread, batch).ravel()
     prior_control = prior_control.at[(at := subtype.prior.mean.size) : at + 2].add(-quadratic)
-    if likelihood.geometry.is_flat:
-        # How z follows a rate or a shift is itself linear in z: a second control variate.
-        by_level, by_rate = (row_z[..., j::p] for j in (0, 1))
-        second = jnp.einsum("nmd,nmj->dj", by_level, stein)
-        paced = jnp.einsum("nmd,nm->d", by_rate - z[:, :1, None] * by_level, stein[..., 1])
-        second = jnp.column_stack([second[:, 0] + paced, second[:, 2:]])
-        control += jnp.pad(second, ((0, 0), (1, p - m))).ravel()
     rows, priors = row_z.reshape(n * m, d * p), prior_z.reshape(n * m, -1)
     between = -priors.T @ rows
     coupled = jnp.block(
@@ -65,6 +59,21 @@ def eliminate(
     score, design = ravel_pytree(scores.by_subtype)[0], batch.subjects.design
     score -= jnp.pad(control, (0, len(score) - len(control)))
     return score, block_diag(coupled, _diagonal(noise_noise), gram(share[:, None] * design, design))
+
+
+def _second_control(
+    likelihood: Likelihood, subtype: Subtype, z: Array, spread: Array, batch: Batch
+) -> Array:
+    """How z follows a coefficient itself changes with z: a second control variate, (d, p)."""
+
+    def expand(rows: Array) -> tuple[Array, Array]:
+        moved = subtype._replace(rows=rows)
+        scores, _, by_z = likelihood.jacobians(moved, z[batch.subject], batch.offset)
+        return by_z, scores
+
+    by_z, pull_back, scores = jax.vjp(expand, subtype.rows, has_aux=True)
+    weighted = likelihood.information(subtype, scores, batch)[0, 0, ..., None] * by_z
+    return pull_back(weighted @ spread[batch.subject])[0]
 
 
 def _of_observations(

@@ -1,6 +1,6 @@
 """The one MCMC-SAEM loop. An algorithm supplies its sampler kernels and its M-step."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 from jax import Array
@@ -40,6 +40,8 @@ class Trace(NamedTuple):
 
 class Algorithm(Protocol):
     """Hashable, as it selects the compiled program."""
+
+    straight_within: ClassVar[float]  # how far apart parameters may be, for their mean to fit
 
     @property
     def block(self) -> int:

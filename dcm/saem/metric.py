@@ -35,7 +35,7 @@ class MetricScoring(Scoring):
     rows, which costs nothing per subject.
     """
 
-    is_straight: ClassVar[bool] = False  # a rate trades against a warp along a curved ridge
+    straight_within: ClassVar[float] = 0.0  # a rate trades against a warp along a curved ridge
 
     @property
     def geometry(self) -> Smoothed:

@@ -7,7 +7,7 @@ of iterations. Here the step allows for how those effects will follow.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,8 @@ class Chain(NamedTuple):
 
 @dataclass(frozen=True)
 class Scoring:
+    straight_within: ClassVar[float] = 0.3
+
     likelihood: Likelihood
     block: int = 5
     mesh: Mesh | None = None  # of devices that share out the batches
@@ -107,10 +109,6 @@ class Scoring:
         pull, stiffness = self.likelihood.hyperprior(parameters)
         score = mask * (score + pull)
         information = information * jnp.outer(mask, mask) + jnp.diag(stiffness)
-        if size := parameters.metric.size:
-            at = slice(first := sum(x.size for x in parameters[:3]), first + size)
-            bend = jax.hessian(self.likelihood.geometry.log_prior)(parameters.metric[0])
-            information = information.at[at, at].add(-bend.reshape(size, size))
         return score, trusted_step(score, information, radius * reach(parameters))
 
     def move(self, parameters: Parameters, step: Parameters) -> Parameters:
