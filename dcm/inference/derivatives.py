@@ -3,6 +3,7 @@
 θ is one subtype as `flatten_subtype` lays it out: feature by feature, then its law of subjects.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from dcm.cohort import Batch, Subjects
 from dcm.compiler import program
-from dcm.model.laplace import gram
+from dcm.model.effects import from_effects
 from dcm.model.likelihood import Likelihood, Subtype, log_latent, log_normaliser, log_weight
 from dcm.model.parameters import flatten
 
@@ -38,49 +39,51 @@ def _law(subtype: Subtype) -> Subtype:
 def _of_observations(
     likelihood: Likelihood, subtype: Subtype, z: Array, batch: Batch, mass: Array
 ) -> tuple[Array, ...]:
-    """An observation sees z and its curve only through its score, so the chain rule is short."""
+    """An observation sees z and its curve only through its score, so the chain rule is short.
+
+    The last result, z by θ, is (m, p, v, d): with visits last, its loops vectorise.
+    """
     z, offset, mass = z[batch.subject], batch.offset, mass[batch.subject, None]
-    r, (d, p), m = likelihood.n_form, subtype.rows.shape, z.shape[1]
+    r, p, m = likelihood.n_form, subtype.rows.shape[1], z.shape[1]
+    scores, by_row, by_z = likelihood.jacobians(subtype, z, offset)
 
     def log_terms(move: Array) -> Array:
         rows = subtype.rows + jnp.pad(move[1 : 1 + r], (p - r, 0))
         moved = subtype._replace(rows=rows, noise=subtype.noise + move[1 + r :])
         return likelihood.log_observations(moved, scores + move[0], batch)
 
-    def along_z(move: Array) -> tuple[Any, Any]:
-        found = likelihood.jacobians(subtype, z + move, offset)
-        return found[1:], found
+    second, first = _hessian(jax.jacfwd(log_terms), jnp.zeros(1 + r + subtype.noise.shape[1]))
+    slope, rest = first[..., 0], (0, second.shape[-1] - 1)
+    own, mixed = (
+        jnp.concatenate([x[..., :1] * by_row, x[..., 1:]], -1) for x in (first, second[..., 0])
+    )
+
+    # The scores' own second derivatives, each weighted by its observation's slope.
+    def along_z(move: Array) -> tuple[Array, Array]:
+        pull = jax.grad(lambda z: jnp.vdot(slope, likelihood.scores(subtype, z, offset)))
+        return pull(z + move), likelihood.jacobians(subtype, z + move, offset)[1]
 
     def along_row(move: Array) -> Array:
         moved = subtype._replace(rows=subtype.rows + jnp.pad(move, (0, r)))
         return ((mass * slope)[..., None] * likelihood.jacobians(moved, z, offset)[1]).sum(0)
 
-    (row_z, z_z), (scores, by_row, by_z) = jax.jacfwd(along_z, has_aux=True)(jnp.zeros(m))
-    second, first = jax.jacfwd(lambda move: (jax.jacfwd(log_terms)(move),) * 2, has_aux=True)(
-        jnp.zeros(1 + r + subtype.noise.shape[1])
-    )
-    slope = first[..., 0]
-
-    def lift(x: Array) -> Array:
-        """From derivatives by (score, form, noise) to those by the feature's parameters."""
-        return jnp.concatenate([x[..., :1] * by_row, x[..., 1:]], -1)
-
-    mixed, rest = lift(second[..., 0]), (0, second.shape[-1] - 1)
-    z_theta = by_z.mT[..., None] * mixed[:, None]
-    z_theta += jnp.pad(
-        slope[:, None, :, None] * jnp.moveaxis(row_z, -1, 1), ((0, 0),) * 3 + (rest,)
-    )
+    z_z, row_z = jax.jacfwd(along_z)(jnp.zeros(m))
     upper = jnp.einsum("vdp,vdr->dpr", mass[..., None] * by_row, mixed)
     upper += jnp.pad(jax.jacfwd(along_row)(jnp.zeros(p - r)), ((0, 0), (0, 0), rest))
     corner = (mass[..., None, None] * second[..., 1:, 1:]).sum(0)
     lower = jnp.concatenate([upper[..., p - r :].mT, corner], 2)
-    per_visit = (
-        lift(first).reshape(len(z), -1),
-        (slope[..., None] * by_z).sum(1),
-        gram(second[..., 0, :1] * by_z, by_z) + (slope[..., None, None] * z_z).sum(1),
-        z_theta.reshape(len(z), m, -1),
-    )
-    return *map(batch.total, per_visit), jnp.concatenate([upper, lower], 1)
+
+    left, right = jax.lax.optimization_barrier((by_z.transpose(2, 0, 1), mixed.transpose(2, 0, 1)))
+    z_z += (left[:, None] * left * second[..., 0, 0]).sum(-1).T
+    bent = jnp.pad(slope * row_z.transpose(3, 2, 0, 1), ((0, 0), rest, (0, 0), (0, 0)))
+    per_visit = own.reshape(len(z), -1), (slope * left).sum(-1).T, z_z
+    features = jnp.concatenate([upper, lower], 1)
+    return *map(batch.total, per_visit), features, left[:, None] * right + bent
+
+
+def _hessian(gradient: Callable[[Array], Array], at: Array) -> tuple[Array, Array]:
+    """And the gradient itself."""
+    return jax.jacfwd(lambda x: (gradient(x),) * 2, has_aux=True)(at)
 
 
 def _of_law(subtype: Subtype, z: Array, subjects: Subjects, mass: Array) -> tuple[Array, ...]:
@@ -91,33 +94,44 @@ def _of_law(subtype: Subtype, z: Array, subjects: Subjects, mass: Array) -> tupl
         return log_weight(law, subject) + log_latent(law.prior, x[:m], subject, 1.0)
 
     def differentiate(z: Array, subject: Subjects) -> tuple[Array, Array]:
-        slopes = jax.jacfwd(lambda x: (jax.grad(log_law)(x, subject),) * 2, has_aux=True)
-        return slopes(jnp.concatenate([z, flat]))
+        return _hessian(lambda x: jax.grad(log_law)(x, subject), jnp.concatenate([z, flat]))
 
     second, first = jax.vmap(differentiate)(z, subjects)
     law = (mass[:, None, None] * second[:, m:, m:]).sum(0)
-    return first[:, m:], first[:, :m], second[:, :m, :m], second[:, :m, m:], law
+    return first[:, m:], first[:, :m], second[:, :m, :m], law, second[:, :m, m:]
 
 
 @program("likelihood")
 def differentiate(
-    likelihood: Likelihood, subtype: Subtype, batch: Batch, z: Array, lever: Array, mass: Array
+    likelihood: Likelihood,
+    subtype: Subtype,
+    batch: Batch,
+    effects: Array,
+    lever: Array,
+    mass: Array,
 ) -> Derivatives:
-    """At the draws z (draws, n, m), which have levers (draws, n), of subjects of some mass (n,)."""
+    """At draws of the effects (draws, n, m), with levers (draws, n), of subjects of some mass (n,)."""
 
     def at(totals: Any, draw: tuple[Array, Array]) -> tuple[Any, Any]:
         seen = _of_observations(likelihood, subtype, draw[0], batch, mass)
-        law = _of_law(subtype, draw[0], batch.subjects, mass)
-        cross = jnp.concatenate([seen[3], law[3]], -1)
-        terms = jnp.stack([cross, draw[1][:, None, None] * cross]), seen[4], law[4]
+        law, arm = _of_law(subtype, draw[0], batch.subjects, mass), draw[1]
+        crosses = (
+            [seen[4], arm[batch.subject, None] * seen[4]],
+            [law[4], arm[:, None, None] * law[4]],
+        )
         each = jnp.concatenate([seen[0], law[0]], -1), seen[1] + law[1], seen[2] + law[2]
-        return jax.tree.map(jnp.add, totals, terms), each
+        return jax.tree.map(jnp.add, totals, (*crosses, seen[3], law[3])), each
 
-    d, p = len(subtype.rows), subtype.rows.shape[1] + subtype.noise.shape[1]
-    size = ravel_pytree(_law(subtype))[0].size
-    shapes = (2, *z.shape[1:], d * p + size), (d, p, p), (size, size)
-    totals, each = jax.lax.scan(at, tuple(map(jnp.zeros, shapes)), (z, lever))
-    return Derivatives(*each, *totals)
+    z, (v, d), (n, m) = from_effects(effects, batch.subjects), batch.values.shape, effects.shape[1:]
+    p, size = subtype.rows.shape[1] + subtype.noise.shape[1], ravel_pytree(_law(subtype))[0].size
+    crosses = [jnp.zeros((m, p, v, d))] * 2, [jnp.zeros((n, m, size))] * 2
+    zero = *crosses, jnp.zeros((d, p, p)), jnp.zeros((size, size))
+    (seen, law, *squares), each = jax.lax.scan(at, zero, (z, lever))
+    z_theta = [
+        jnp.concatenate([batch.total(x.transpose(2, 0, 3, 1).reshape(v, m, -1)), y], -1)
+        for x, y in zip(seen, law, strict=True)
+    ]
+    return Derivatives(*each, jnp.stack(z_theta), *squares)
 
 
 @program()
@@ -129,4 +143,4 @@ def normalise(subtypes: list[Subtype], subjects: Subjects, present: Array) -> tu
         laws = jax.tree.map(lambda *x: jnp.stack(x), *unflatten(flat))
         return log_normaliser(laws, subjects) @ present
 
-    return jax.jacfwd(lambda x: (jax.grad(total)(x),) * 2, has_aux=True)(flat)
+    return _hessian(jax.grad(total), flat)

@@ -19,8 +19,8 @@ from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters, flatten, unflatten
 
 STEP = 1e-6
-REPLICATES = (1, 4, 16)
-LEAST_SIGNAL, AMPLE_SIGNAL = 4.0, 16.0  # of the information, in units of its noise's scale
+SETS_OF_DRAWS = (1, 4)
+LEAST_SIGNAL, AMPLE_SIGNAL = 4.0, 32.0  # of the information, in units of its noise's scale
 WIDEST_DRAW = 1.0
 
 
@@ -108,15 +108,16 @@ def sampling_distribution(
         prior[np.ix_(at, at)] -= curvature.reshape(len(at), -1)
     prior = basis.T @ prior @ basis
 
-    for replicates in REPLICATES:
-        found = observed_information(likelihood, parameters, cohort, shape, replicates)
+    for n_sets in SETS_OF_DRAWS:
+        found = observed_information(likelihood, parameters, cohort, shape, n_sets)
         matrix, noise = (jacobian.T @ x @ jacobian for x in (found.matrix, found.noise))
         signal, axes = eigh(matrix, noise + prior / AMPLE_SIGNAL)
         blur, known = ((x @ axes * axes).sum(0) for x in (noise, prior))
         if (np.maximum(signal, 0) + known > AMPLE_SIGNAL * blur).all():
             break
     signal *= signal > LEAST_SIGNAL * blur
-    root = axes @ np.linalg.inv(np.linalg.cholesky(np.diag(signal) + axes.T @ prior @ axes)).T
-    step = (found.score @ jacobian + pull @ basis) @ root
-    root = basis @ root
-    return Sampling(parameters, root, root.T * weak @ root, float(step @ step / 2))
+    precision = np.diag(signal) + axes.T @ prior @ axes
+    root = basis @ axes @ np.linalg.inv(np.linalg.cholesky(precision)).T
+    score, seen = (found.score @ jacobian + pull @ basis) @ axes, signal > 0
+    shortfall = score[seen] @ np.linalg.solve(precision[seen][:, seen], score[seen]) / 2
+    return Sampling(parameters, root, root.T * weak @ root, float(shortfall))

@@ -1,7 +1,5 @@
 """Fits to subjects drawn with replacement, turned to face the estimate."""
 
-from collections.abc import Iterator
-from contextvars import Context
 from dataclasses import fields, replace
 
 import numpy as np
@@ -10,9 +8,10 @@ from scipy.optimize import linear_sum_assignment
 from dcm.geometry.product import orthogonal
 from dcm.model.parameters import Parameters
 from dcm.options import Fitting
-from dcm.progress import note, report
+from dcm.progress import note
 from dcm.results.fitted import Fitted
 from dcm.results.fitting import Task, prepare
+from dcm.results.replicates import replicate
 from dcm.saem.convergence import Patience
 from dcm.search.starts import Start
 from dcm.search.structure import rotate
@@ -34,8 +33,8 @@ def align(parameters: Parameters, overlap: np.ndarray, reference: Parameters) ->
     return rotate(parameters, left @ right)
 
 
-def replicates(fitted: Fitted, visits: Visits, n_replicates: int, seed: int) -> Iterator[Fitted]:
-    """Each starts from the estimate, keeps its size, and depends only on the seed and its index."""
+def refits(fitted: Fitted, visits: Visits, count: int, seed: int) -> list[Fitted]:
+    """Each starts from the estimate, and keeps its numbers of subtypes and sources."""
     record, start = fitted.record, fitted.parameters
     names = {field.name for field in fields(Fitting)} - set(OF_THE_SEARCH)
     settings = {name: x for name, x in record.settings.items() if name in names}
@@ -43,21 +42,22 @@ def replicates(fitted: Fitted, visits: Visits, n_replicates: int, seed: int) -> 
     options = Fitting(**settings, geometry=fitted.likelihood.geometry)
     original = prepare(Task(visits, options, record.outcomes))[0].estimator
     cohort = fitted.cohort(visits)
-    cohort, unsettled = cohort.take(cohort.order), 0
-    is_mixture = start.n_subtypes > 1
-    membership = fitted.infer(cohort, refine=False).membership if is_mixture else None
-    for index in range(n_replicates):
-        report(f"Bootstrap: {index} of {n_replicates}")
-        rng = np.random.default_rng([seed, index])
+    cohort = cohort.take(cohort.order)
+    membership = fitted.infer(cohort, refine=False).membership if start.n_subtypes > 1 else None
+
+    def refit(rng: np.random.Generator) -> tuple[Fitted, bool]:
         chosen = np.sort(rng.integers(cohort.n_subjects, size=cohort.n_subjects))
         own = replace(options, seed=int(rng.integers(2**63)))
         estimator = replace(original, cohort=cohort.take(chosen), options=own)
-        # An empty context keeps the fit's own progress from hiding the bootstrap's.
-        found = Context().run(estimator.estimate, Start(start), start.n_sources, PATIENCE)
-        overlap = np.ones((1, 1))
+        found, overlap = (
+            estimator.estimate(Start(start), start.n_sources, PATIENCE),
+            np.ones((1, 1)),
+        )
         if membership is not None:
             overlap = membership[chosen].T @ np.nan_to_num(found.rough.membership)
-        unsettled += not found.converged
-        yield fitted.moved(align(found.parameters, overlap, start))
-    if unsettled:
-        note([f"{unsettled} of {n_replicates} bootstrap fits had not converged. They are kept."])
+        return fitted.moved(align(found.parameters, overlap, start)), found.converged
+
+    models, converged = zip(*replicate(refit, seed, count), strict=True)
+    if unsettled := count - sum(converged):
+        note([f"{unsettled} of {count} bootstrap fits had not converged. They are kept."])
+    return list(models)

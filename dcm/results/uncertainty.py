@@ -8,7 +8,7 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from dcm.inference.sampling import Sampling, sampling_distribution
 from dcm.progress import note
-from dcm.results.bootstrap import replicates
+from dcm.results.bootstrap import refits
 from dcm.results.fitted import Fitted
 from dcm.results.milestones import Threshold, with_mid_ranges
 from dcm.results.quantities import labels, quantities
@@ -40,10 +40,10 @@ def parameter_draws(fitted: Fitted, visits: Visits, n_draws: int) -> list[Fitted
 class _Rows(NamedTuple):
     table: pd.DataFrame  # labels and estimates
     slopes: np.ndarray  # (rows, k) by the sampling distribution's deviates
-    refits: np.ndarray  # (rows, replicates)
+    repeats: np.ndarray  # (rows, replicates)
 
     def take(self, rows: np.ndarray) -> "_Rows":
-        return _Rows(self.table.iloc[rows], self.slopes[rows], self.refits[rows])
+        return _Rows(self.table.iloc[rows], self.slopes[rows], self.repeats[rows])
 
 
 def parameter_table(
@@ -56,14 +56,14 @@ def parameter_table(
     table["is_share"] = table.parameter.isin(shares)
     with np.errstate(invalid="ignore"):
         slopes = sampling.slopes(lambda moved: quantities(fitted.moved(moved), milestones))
-    refits = np.empty((len(table), bootstrap))
-    for index, refit in enumerate(replicates(fitted, visits, bootstrap, seed) if bootstrap else ()):
-        refits[:, index] = quantities(refit, milestones)
+    repeats = np.empty((len(table), bootstrap))
+    for index, refit in enumerate(refits(fitted, visits, bootstrap, seed) if bootstrap else ()):
+        repeats[:, index] = quantities(refit, milestones)
 
     is_finite = np.isfinite(slopes).all(1)
     # What is fixed moves by no more than rounding.
     moves = np.linalg.norm(slopes, axis=1) > 1e-8 * table.estimate.abs()
-    rows = _Rows(table, slopes, _within_reach(refits)).take(np.flatnonzero(is_finite & moves))
+    rows = _Rows(table, slopes, _within_reach(repeats)).take(np.flatnonzero(is_finite & moves))
     parts = [_intervals(rows, sampling)]
     firsts = (rows.table.parameter == "crossing_time") & ~rows.table.duplicated(COLUMNS[:3])
     for c in rows.table.subtype[firsts].unique():
@@ -76,16 +76,18 @@ def parameter_table(
     return found[[*COLUMNS, "term", "p_value", "identified"]]
 
 
-def _within_reach(refits: np.ndarray) -> np.ndarray:
+def _within_reach(repeats: np.ndarray) -> np.ndarray:
     """A crossing that a refit lacks counts as the furthest that any other has."""
-    finite = np.ma.masked_invalid(refits)
-    ends = (x.filled(0)[:, None] for x in (finite.min(1), finite.max(1))) if refits.size else (0, 0)
-    return np.clip(np.nan_to_num(refits), *ends)
+    finite = np.ma.masked_invalid(repeats)
+    ends = (
+        (x.filled(0)[:, None] for x in (finite.min(1), finite.max(1))) if repeats.size else (0, 0)
+    )
+    return np.clip(np.nan_to_num(repeats), *ends)
 
 
 def _intervals(rows: _Rows, sampling: Sampling) -> pd.DataFrame:
     """Normal on the scale of logs or logits where that keeps a parameter within its bounds."""
-    table, slopes, refits = rows
+    table, slopes, repeats = rows
     name, value, se = table.parameter, table.estimate.to_numpy(), np.linalg.norm(slopes, axis=1)
     is_log = name.str.fullmatch(POSITIVE).to_numpy() & (value > 0)
     is_logit = table.is_share.to_numpy() & (value > 0) & (value < 1)
@@ -96,8 +98,8 @@ def _intervals(rows: _Rows, sampling: Sampling) -> pd.DataFrame:
     ends[is_logit] = expit(logit(value[is_logit, None]) + steps[is_logit])
     is_vague = (slopes @ sampling.vague * slopes).sum(1) > MOST_VAGUE * se**2
     identified = ~is_vague & ~((is_log | is_logit) & (spread > WIDEST_LOG))
-    if refits.size:
-        se, ends = refits.std(1, ddof=1), np.quantile(refits, ENDS, 1, method="weibull").T
+    if repeats.size:
+        se, ends = repeats.std(1, ddof=1), np.quantile(repeats, ENDS, 1, method="weibull").T
     p_value = pd.Series(2 * ndtr(-np.abs(value) / (se + 1e-300)), table.index, "Float64")
     p_value = p_value.where(name.str.fullmatch(TESTED) & identified)
     return table.assign(se=se, lower=ends[:, 0], upper=ends[:, 1]).assign(
@@ -111,7 +113,7 @@ def _leads(ordered: _Rows) -> _Rows:
     leads = table[:-1].assign(
         parameter="lead_time", estimate=np.diff(table.estimate), term=table.feature[1:].to_numpy()
     )
-    return _Rows(leads, np.diff(ordered.slopes, axis=0), np.diff(ordered.refits, axis=0))
+    return _Rows(leads, np.diff(ordered.slopes, axis=0), np.diff(ordered.repeats, axis=0))
 
 
 def _order(ordered: _Rows, identified: pd.Series) -> pd.DataFrame:
