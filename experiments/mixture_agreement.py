@@ -23,6 +23,10 @@ class Case(NamedTuple):
     subtypes: int
     labels: pd.Series | None = None
 
+    @property
+    def leaspy_job(self) -> dict[str, Any]:
+        return {"kind": "mixture", "clusters": self.subtypes, "sources": 2}
+
 
 def cases(page: Study) -> Iterator[Case]:
     if page.quick:
@@ -65,8 +69,8 @@ def main() -> None:
                 row = judge(case, by, table["labels"].tolist())
                 rows.append(row | {"range of log-likelihoods": spread})
         if has_leaspy() and not page.quick:
-            job = {"kind": "mixture", "clusters": case.subtypes, "iterations": LEASPY_ITERATIONS}
-            runs = [leaspy(case.visits, sources=2, seed=s, **job) for s in range(LEASPY_SEEDS)]
+            job = case.leaspy_job | {"iterations": LEASPY_ITERATIONS}
+            runs = [leaspy(case.visits, seed=s, **job) for s in range(LEASPY_SEEDS)]
             ids = case.visits.iloc[:, 0].unique()
             rows.append(judge(case, "Leaspy", [[run["labels"][x] for x in ids] for run in runs]))
     page.write(

@@ -56,7 +56,7 @@ def load(page: Study) -> Source:
     return Source("PAQUID", about, visits, PAQUID)
 
 
-def figures_of(*fits: dcm.Fit) -> dict[str, Any]:
+def figures_of(*fits: dcm.Fit) -> dict[Any, Any]:
     """Added up over the fits."""
     rows = [x.summary | x.trace.tail(max(1, len(x.trace) // 40)).mean().to_dict() for x in fits]
     totals = pd.DataFrame(rows)[FIGURES].sum().round().to_dict()
@@ -73,7 +73,7 @@ def shares(subjects: pd.DataFrame, cases: pd.Series, by: str) -> pd.DataFrame:
 
 def draw(single: dcm.Fit, mixture: dcm.Fit, visits: pd.DataFrame, cases: pd.Series) -> Figure:
     model, figure = mixture.model, Figure((12, 7), layout="constrained")
-    above, below = figure.subfigures(2)
+    above, below = figure.subfigures(2, squeeze=False)[:, 0]
     effects = single.subjects[["tau", "xi"]].to_numpy()
     diagnoses = cases[single.subjects["id"]].to_numpy()
     grid = np.stack(np.meshgrid(*np.linspace(effects.min(0), effects.max(0), 60).T))
@@ -87,10 +87,11 @@ def draw(single: dcm.Fit, mixture: dcm.Fit, visits: pd.DataFrame, cases: pd.Seri
         axes.set(xlabel="tau", ylabel="xi", title="Effects in the one-group model")
         axes.legend()
 
-    ages = np.linspace(*visits["age"].quantile([0.01, 0.99]), 50)
+    ages = np.linspace(visits["age"].quantile(0.01), visits["age"].quantile(0.99))
     panels = below.subplots(1 + (len(model.features) > 4), min(4, len(model.features)))
     subjects = mixture.subjects.assign(case=cases[mixture.subjects["id"]].to_numpy())
-    for (c, case), own in subjects.groupby(["subtype", "case"]):
+    for _, own in subjects.groupby(["subtype", "case"]):
+        c, case = own[["subtype", "case"]].iloc[0].tolist()
         sources = own.filter(regex=r"source_\d+$").mean().tolist()
         curves = model.trajectory(ages, c, own["tau"].mean(), own["xi"].mean(), sources)
         label = f"subtype {c}, {GROUPS[case]} ({len(own)})"

@@ -89,6 +89,7 @@ def main() -> None:
     gaps = methods["true parameters"]["auc"] - methods["default"]["auc"]
     by_kl = gaps.groupby(np.array(divergences)).agg(["mean", "sem"])
     judged = by_kl[means["auc", "true parameters"] > 0.9]
+    worst = judged.sort_values("mean").iloc[-1]
     blocks: list[str | pd.DataFrame] = []
     for name, title in PANELS.items():
         blocks += [f"## {title}", means[name].round(3).rename_axis("KL").reset_index()]
@@ -108,8 +109,8 @@ def main() -> None:
         "perfect separation once the subtypes differ enough, population errors that rise slightly "
         "with the divergence, and individual errors that are level and set by the noise.",
         "Where the true parameters' mean AUC is above 0.9, the default's is at most "
-        f"**{judged['mean'].max():.3f}** below it (standard error "
-        f"{judged['sem'][judged['mean'].idxmax()]:.3f}, at KL = {judged['mean'].idxmax():g}).",
+        f"**{worst['mean']:.3f}** below it (standard error "
+        f"{worst['sem']:.3f}, at KL = {worst.name:g}).",
         *blocks,
         seeds=f"1000 to {999 + len(cohorts)} for the cohorts, 0 for the fits",
         figure=draw(table),

@@ -65,7 +65,7 @@ def main() -> None:
     cohorts = {seed: truth.simulate(SUBTYPES, subjects, seed) for seed in range(replicates)}
     ceilings = pd.Series({seed: truth.ceiling(cohort) for seed, cohort in cohorts.items()})
 
-    def measure(fit: dcm.Fit, place: dict[str, Any]) -> dict[str, float]:
+    def measure(fit: dcm.Fit, place: dict[str, Any]) -> dict[Any, float]:
         last = fit.trace.tail(max(1, len(fit.trace) // 40)).mean()
         penalty = fit.summary["n_parameters"] * np.log(fit.summary["n_visits"])
         found = last.to_dict() | {"paper's BIC": penalty - last.sum()}

@@ -24,7 +24,7 @@ def seconds(work: Callable[[], Any]) -> float:
 
 def leaspy_iteration(case: Case, short: int, long: int) -> float:
     """Seconds, from the difference of two runs, so that starting up does not count."""
-    job: dict[str, Any] = {"kind": "mixture", "clusters": case.subtypes, "sources": 2}
+    job = case.leaspy_job
     first, second = (leaspy(case.visits, iterations=n, **job)["fit_seconds"] for n in (short, long))
     return (second - first) / (long - short)
 
@@ -35,7 +35,7 @@ def main() -> None:
     pair = others[0] if page.quick else Case("pair", checks(page)[0].simulate("pair", 0)[0], 2)
     options = truth.PLAIN | {"sources": 2, "quiet": True}
 
-    rows = []
+    rows: list[dict[str, Any]] = []
     for case in [pair, *others]:
         fit = partial(dcm.fit, case.visits, subtypes=case.subtypes, **options)
         row = {"cohort": case.name, "first fit, s": seconds(fit), "later fits, s": seconds(fit)}

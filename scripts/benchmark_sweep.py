@@ -30,7 +30,7 @@ def main() -> None:
     allowed = np.zeros((len(packed.slots), 2, packed.slots.shape[1]))
     problem = Problem(packed.batches, packed.n_batches, estimator.structure.free(start, 2), allowed)
     states = [
-        SaemState(start, algorithm.latents(start, packed), np.uint32([0, seed]), np.array(0))
+        SaemState(start, algorithm.latents(start, packed), np.array([0, seed], "u4"), np.array(0))
         for seed in range(n_cells)
     ]
     lockstep = program("algorithm")(jax.vmap(run.__wrapped__, (None, 0, None, None)))  # type: ignore[attr-defined]
@@ -40,7 +40,7 @@ def main() -> None:
             state = block(algorithm, state, problem, Schedule())[0]
 
     jobs = [partial(advance, run, state) for state in states]
-    ways = {
+    ways: dict[str, Any] = {
         "in turn": lambda: [job() for job in jobs],
         f"on {n_threads()} threads": lambda: list(side_by_side(jobs, "Cells")),
         "in lockstep": partial(advance, lockstep, jax.tree.map(lambda *x: np.stack(x), *states)),

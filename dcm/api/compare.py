@@ -9,7 +9,7 @@ import pandas as pd
 from dcm.api.fit import make_task
 from dcm.api.subtypes import check_followed
 from dcm.errors import InputError
-from dcm.options import STARTS, Fitting, check_number
+from dcm.options import METRIC_SETTINGS, STARTS, Fitting, check_number
 from dcm.progress import note, watch
 from dcm.tables import Data
 from dcm.tables.cohort import FEWEST_SUBJECTS
@@ -34,12 +34,16 @@ def compare(
             "Labels or a model would fix the number of subtypes, and tell the folds about their "
             f"held-out subjects. Leave out --labels, and give --start one of {', '.join(STARTS)}."
         )
-    task = make_task(visits, options | {"subtypes": subtypes})
+    if options.get("checkpoint"):
+        raise InputError("compare keeps no checkpoint. Leave it out, or use sweep, which resumes.")
+    # The geometry with the most settings and the tightest limits checks for all of them.
+    richest = max(geometries, key=lambda x: sum(x in own for own in METRIC_SETTINGS.values()))
+    task = make_task(visits, options | {"subtypes": subtypes, "geometry": richest})
     if folds:
         check_followed(task.visits, max(folds, 2 * FEWEST_SUBJECTS), "Use fewer --folds, or 0.")
     from dcm.results.comparison import compare_tasks
 
     note(task.visits.notes)
-    tasks = [replace(task, options=replace(task.options, geometry=each)) for each in geometries]
+    tasks = [replace(task, options=task.options.with_geometry(each)) for each in geometries]
     with watch(task.options.quiet):
         return compare_tasks(tasks, int(folds))

@@ -1,7 +1,9 @@
 """Ask whether a model's subtypes are real."""
 
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,15 @@ import pandas as pd
 
 from dcm.api.fit import bullets
 from dcm.api.model import Model, load
+from dcm.checkpoint import resumable
 from dcm.errors import InputError
+from dcm.files import check_writable
 from dcm.options import MOST_SUBTYPES, check_number
 from dcm.progress import watch
+from dcm.store import to_json
 from dcm.tables import Data, Visits
 from dcm.tables.cohort import FEWEST_SUBJECTS
+from dcm.tables.output import digest
 from dcm.tables.wording import counted, listed
 
 MOST_REPLICATES = 10_000
@@ -56,14 +62,16 @@ def lrt(
     replicates: int = 99,
     stop_after: int = 10,
     seed: int = 0,
+    checkpoint: str | Path | None = None,
     quiet: bool = False,
     **options: Any,
 ) -> LikelihoodRatio:
     """The parametric bootstrap test of the model's number of subtypes against one more.
 
     Both are fitted afresh, to the visits and to each of at most `replicates` simulated cohorts.
-    The test ends once `stop_after` of those have a ratio as large as the observed one. Takes the
-    options of `Reading` that describe a file.
+    The test ends once `stop_after` of those have a ratio as large as the observed one. An
+    interrupted run resumes from the file `checkpoint`. Takes the options of `Reading` that
+    describe a file.
     """
     check_number("replicates", replicates, 1, MOST_REPLICATES, Integral)
     check_number("stop-after", stop_after, 1, MOST_REPLICATES, Integral)
@@ -74,7 +82,7 @@ def lrt(
     from dcm.results.subtypes import likelihood_ratio, null_statistics, sequential_p, task_like
 
     task = task_like(model.fitted, found, seed)
-    with watch(quiet):
+    with watch(quiet), _resumable(checkpoint, "lrt", model, found, seed):
         observed = likelihood_ratio(task)
         simulated = null_statistics(task, observed.smaller, replicates)
         p_value, used = sequential_p(observed.statistic, simulated, stop_after)
@@ -91,12 +99,14 @@ def stability(
     visits: Data,
     replicates: int = 50,
     seed: int = 0,
+    checkpoint: str | Path | None = None,
     quiet: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
     """For each subtype, how well refits to resampled subjects find its members again.
 
-    Takes the options of `Reading` that describe a file.
+    An interrupted run resumes from the file `checkpoint`. Takes the options of `Reading` that
+    describe a file.
     """
     check_number("replicates", replicates, 2, MOST_REPLICATES, Integral)
     model = load(model)
@@ -105,7 +115,7 @@ def stability(
     found = _read_for_refits(model, visits, model.n_subtypes, seed, options)
     from dcm.results.subtypes import stability_table, task_like
 
-    with watch(quiet):
+    with watch(quiet), _resumable(checkpoint, "stability", model, found, seed):
         return stability_table(model.fitted, task_like(model.fitted, found, seed), replicates)
 
 
@@ -117,6 +127,13 @@ def check_followed(visits: Visits, least: int, remedy: str) -> None:
             f"This needs {least} subjects with two or more visits, and the table has {followed}. "
             f"{remedy}"
         )
+
+
+def _resumable(
+    path: str | Path | None, verb: str, model: Model, visits: Visits, seed: int
+) -> AbstractContextManager[None]:
+    check_writable([] if path is None else [Path(path)])
+    return resumable(path, verb, to_json(model.record), digest(visits), seed)
 
 
 def _read_for_refits(

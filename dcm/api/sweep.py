@@ -71,6 +71,8 @@ def sweep(
         check_number("slurm", slurm, 1, size, Integral)
         if out is None or part:
             raise InputError("--slurm needs --out on a disk that the jobs share, and no --part.")
+    if "checkpoint" in {*options, *axes}:
+        raise InputError("A sweep resumes from its folder. Give out, and no checkpoint.")
     if not (measure is None or callable(measure)):
         raise InputError("measure is a function of a fit and its place in the grid.")
     cells = _cells(cohorts, axes, seeds, measure, options)
@@ -141,14 +143,14 @@ def _cells(
         for reading, each in zip(readings, settings, strict=True):
             task = make_task(data, each)
             tasks[name].append(replace(task, visits=copies.setdefault(reading, task.visits)))
-    from dcm.results.fitting import prepare
+    from dcm.results.comparison import check_task
     from dcm.results.sweeping import Cell
 
     measured = partial(_measured, measure), getattr(measure, "__name__", type(measure).__name__)
     cells = []
     for name, own in tasks.items():
         for place, task in zip(places, own, strict=True):
-            prepare(task)
+            check_task(task)
             named = place if name is None else {"cohort": name} | place
             for seed in range(task.options.seed, task.options.seed + seeds):
                 seeded = replace(task, options=replace(task.options, seed=seed))

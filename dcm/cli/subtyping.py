@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @app.command
-@with_options(Reading, Fitting, without=("labels",))
+@with_options(Reading, Fitting, without=("labels", "checkpoint"))
 def compare(
     data: Path,
     /,
@@ -58,6 +58,7 @@ def lrt(
     stop_after: int = 10,
     seed: int = 0,
     out: Path | None = None,
+    checkpoint: Path | None = None,
     quiet: bool = False,
     **options: Any,
 ) -> None:
@@ -77,11 +78,14 @@ def lrt(
         Seed of the random draws.
     out
         JSON file to write. Default: only print the result.
+    checkpoint
+        File from which an interrupted run resumes. Default: beside --out, if that is given.
     quiet
         Show no progress.
     """
     check_writable([out] if out else [], [model, model / "model.json", data])
-    result = dcm.lrt(model, data, replicates, stop_after, seed, quiet, **options)
+    settings = replicates, stop_after, seed, checkpoint or _beside(out), quiet
+    result = dcm.lrt(model, data, *settings, **options)
     if out:
         write_files({out: json.dumps(result.to_dict(), indent=1) + "\n"})
     print(result)
@@ -97,6 +101,7 @@ def stability(
     replicates: int = 50,
     seed: int = 0,
     out: Path | None = None,
+    checkpoint: Path | None = None,
     quiet: bool = False,
     **options: Any,
 ) -> None:
@@ -114,15 +119,17 @@ def stability(
         Seed of the random draws.
     out
         CSV file to write. Default: only print the table.
+    checkpoint
+        File from which an interrupted run resumes. Default: beside --out, if that is given.
     quiet
         Show no progress.
     """
-    settings = replicates, seed, quiet
+    settings = replicates, seed, checkpoint or _beside(out), quiet
     _show(out, [model, data], lambda: dcm.stability(model, data, *settings, **options))
 
 
 @app.command
-@with_options(Reading, Fitting)
+@with_options(Reading, Fitting, without=("checkpoint",))
 def sweep(
     data: list[Path],
     /,
@@ -159,6 +166,10 @@ def sweep(
     visits = data[0] if len(data) == 1 else {str(path): path for path in data}
     table = dcm.sweep(visits, axes, seeds, out, part, slurm, settings, **options)
     print(f"Wrote {len(table):,} rows to {out / 'sweep.csv'}.", file=sys.stderr)
+
+
+def _beside(out: Path | None) -> Path | None:
+    return out and Path(f"{out}.checkpoint.npz")
 
 
 def _show(out: Path | None, inputs: list[Path], make: "Callable[[], pd.DataFrame]") -> None:

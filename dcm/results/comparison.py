@@ -6,10 +6,16 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from dcm.compiler import using
 from dcm.results.fitting import Task, fit_task, prepare, to_fitted
 from dcm.results.folds import assign_folds, is_later
 from dcm.results.replicates import side_by_side
 from dcm.results.subjects import check_finite
+
+
+def check_task(task: Task) -> None:
+    """Refuse what cannot be fitted before any time is spent, even on choosing a kernel width."""
+    prepare(replace(task, options=replace(task.options, delta=None)))
 
 
 def criteria(task: Task) -> pd.DataFrame:
@@ -27,8 +33,9 @@ def held_out(task: Task, models: pd.DataFrame, left_out: np.ndarray) -> np.ndarr
     search, origin, unit = prepare(training)
     rows = []
     for c, q in models[["subtypes", "sources"]].to_numpy().tolist():
-        fitted = to_fitted(training, search.fit(c, q), origin, unit)
-        posterior = fitted.infer(fitted.cohort(unseen))
+        with using(platform=task.options.device):
+            fitted = to_fitted(training, search.fit(c, q), origin, unit)
+            posterior = fitted.infer(fitted.cohort(unseen))
         check_finite(unseen, posterior)
         rows.append(posterior.log_likelihood + fitted.log_jacobian(unseen))
     return np.array(rows)
@@ -48,7 +55,7 @@ def paired(by_subject: np.ndarray) -> dict[str, np.ndarray]:
 def compare_tasks(tasks: list[Task], n_folds: int) -> pd.DataFrame:
     """The tasks have the same visits, and a geometry each."""
     for task in tasks:
-        prepare(task)  # refuses what cannot be fitted, before any time is spent
+        check_task(task)
     tables = list(side_by_side([partial(criteria, task) for task in tasks], "Geometries"))
     table = pd.concat(tables, ignore_index=True)
     if not n_folds:

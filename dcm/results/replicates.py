@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from dcm.checkpoint import journal
 from dcm.progress import report
 
 T = TypeVar("T")
@@ -38,7 +39,20 @@ def side_by_side(jobs: Sequence[Callable[[], T]], noun: str) -> Iterator[T]:
         pool.shutdown(wait=False)
 
 
-def replicate(work: Callable[[np.random.Generator], T], seed: int, count: int) -> Iterator[T]:
-    """Each replicate draws from a generator that depends on the seed and its index alone."""
-    jobs = [partial(work, np.random.default_rng([seed, index])) for index in range(count)]
-    return side_by_side(jobs, "Replicates")
+def replicate(
+    work: Callable[[np.random.Generator], Any], seed: int, count: int
+) -> Iterator[np.ndarray]:
+    """Each replicate's numbers, which depend on the seed and its index alone.
+
+    Those in the checkpoint are replayed, and the others added to it.
+    """
+    log = journal()
+
+    def one(index: int) -> np.ndarray:
+        saved = log.saved.get(f"replicate{index}")
+        return saved["result"] if saved else np.asarray(work(np.random.default_rng([seed, index])))
+
+    jobs = [partial(one, index) for index in range(count)]
+    for index, result in enumerate(side_by_side(jobs, "Replicates")):
+        log.put({f"replicate{index}": partial(dict, result=result)})
+        yield result

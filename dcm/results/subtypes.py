@@ -16,7 +16,7 @@ from dcm.results.simulated import simulate
 from dcm.results.subjects import check_finite
 from dcm.tables import Visits
 
-KEPT_SETTINGS = ("share", "single_noise", "shared_speed", "tries")
+KEPT_SETTINGS = ("share", "single_noise", "shared_speed", "left_truncated", "tries")
 DISSOLVED = 0.5  # Jaccard index at or below which a subtype has not been found again
 
 
@@ -62,7 +62,7 @@ def null_statistics(task: Task, null: Fitted, count: int) -> Iterable[float]:
     def draw(rng: np.random.Generator) -> float:
         return likelihood_ratio(_redrawn(task, simulate(rng, null, plan)[0], rng)).statistic
 
-    return replicate(draw, task.options.seed, count)
+    return map(float, replicate(draw, task.options.seed, count))
 
 
 def sequential_p(
@@ -95,12 +95,12 @@ def stability_table(fitted: Fitted, task: Task, count: int) -> pd.DataFrame:
         check_finite(visits, posterior)
         return posterior.membership.argmax(1)
 
-    def draw(rng: np.random.Generator) -> list[list[float]]:
+    def draw(rng: np.random.Generator) -> list[np.ndarray]:
         resampled = _redrawn(task, visits.take(rng.integers(len(labels), size=len(labels))), rng)
         search, origin, unit = prepare(resampled)
         refit = to_fitted(resampled, search.best(), origin, unit)
         counterpart, jaccard = match(labels, labels_by(refit), c)
-        return [jaccard.tolist(), refit.weights[counterpart].tolist()]
+        return [jaccard, refit.weights[counterpart]]
 
     labels = labels_by(fitted)
     jaccard, weights = np.array(list(replicate(draw, task.options.seed, count))).swapaxes(0, 1)

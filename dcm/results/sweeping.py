@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from dcm.results.fitting import Result, Task, fit_task
 from dcm.results.replicates import side_by_side
 from dcm.store import to_json
 from dcm.tables import to_csv
+from dcm.tables.output import digest
 
 TABLE, CELLS = "sweep.csv", "cells"
 FIGURES = (
@@ -43,13 +44,11 @@ class Cell:
     @cached_property
     def key(self) -> str:
         task, visits = self.task, self.task.visits
-        start, options = task.start and to_json(task.start), replace(task.options, quiet=True)
-        given = __version__, self.measure_name, visits.schema, options, task.outcomes, start
-        digest = hashlib.sha256(repr((*given, self.place.get("cohort"))).encode())
-        arrays = visits.subject, visits.times, visits.values, visits.side, visits.covariates
-        for array in (*arrays, visits.events, task.labels):
-            digest.update(b"-" if array is None else np.ascontiguousarray(array).tobytes())
-        return digest.hexdigest()[:24]
+        start, labels = task.start and to_json(task.start), task.labels
+        labels = None if labels is None else labels[visits.order_by_data()].tolist()
+        data = self.place.get("cohort"), digest(visits), labels
+        settings = __version__, self.measure_name, task.options.settings, task.outcomes, start
+        return hashlib.sha256(repr((data, settings)).encode()).hexdigest()[:24]
 
     def fit(self) -> Row:
         result = fit_task(self.task)

@@ -1,14 +1,16 @@
 import itertools
 import json
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import dcm
+from dcm import checkpoint
 from dcm.cli import run
-from dcm.results import replicates
+from dcm.results import replicates, subtypes
 from dcm.results.subtypes import match, sequential_p
 
 
@@ -25,10 +27,10 @@ def test_replicates_depend_on_the_seed_and_their_index_alone(monkeypatch):
         return rng.random()
 
     monkeypatch.setattr(replicates, "n_threads", lambda: 1)
-    alone = list(replicates.replicate(work, 5, 6))
+    alone = list(map(float, replicates.replicate(work, 5, 6)))
     monkeypatch.setattr(replicates, "n_threads", lambda: 4)
     assert list(replicates.replicate(work, 5, 9))[:6] == alone
-    assert len({*alone, *replicates.replicate(work, 6, 6)}) == 12
+    assert len({*alone, *map(float, replicates.replicate(work, 6, 6))}) == 12
 
 
 def test_no_replicate_starts_after_the_caller_stops(monkeypatch):
@@ -58,6 +60,32 @@ def test_one_group_ends_the_test_early_whatever_its_ids(one_group, options):
     assert "no evidence of more than 1 subtype" in repr(found)
     renamed = one_group.assign(id=one_group["id"].str[::-1])[::-1]
     assert dcm.lrt(model, renamed, stop_after=1).simulated == pytest.approx(found.simulated)
+
+
+@pytest.mark.parametrize("verb", ["lrt", "stability"])
+def test_an_interrupted_run_resumes_to_the_same_result(verb, file, options, monkeypatch):
+    dcm.fit(file, subtypes=1 + (verb == "stability"), tries=1, **options).save(file.parent)
+    out, redrawn, begun = file.parent / "result", subtypes._redrawn, []
+    command = [verb, str(file.parent), str(file), "--replicates=3", f"--out={out}"]
+    assert run(command) == 0
+    whole = out.read_text()
+
+    def interrupt_the_third(*arguments):
+        begun.append(arguments)
+        if len(begun) == 3:
+            raise KeyboardInterrupt
+        return redrawn(*arguments)
+
+    monkeypatch.setattr(checkpoint, "INTERVAL", 0)
+    monkeypatch.setattr(checkpoint, "time", SimpleNamespace(monotonic=float))  # always due
+    monkeypatch.setattr(replicates, "n_threads", lambda: 1)
+    monkeypatch.setattr(subtypes, "_redrawn", interrupt_the_third)
+    assert run(command) == 130
+    assert run([*command, "--seed=1"]) == 2
+    assert run(command) == 0
+    assert len(begun) == 4
+    assert out.read_text() == whole
+    assert not list(file.parent.glob("*.npz"))
 
 
 def test_subtypes_are_matched_one_to_one():
