@@ -73,7 +73,7 @@ class Gaussian(Outcome):
 
     name = "gaussian"
     free_ends: bool = False
-    growing: bool = False  # the noise changes linearly over one range from the best asymptote
+    growing: bool = False  # the noise changes linearly with the mean, from 0 to 1
     censored: bool = False
 
     @property
@@ -96,8 +96,7 @@ class Gaussian(Outcome):
     def log_spread(self, course: Course) -> Array:
         if not self.growing:
             return course.noise[0]
-        risen = self.locate(course) - (course.form[0] if self.free_ends else 0)
-        late, growth = jnp.clip(risen, 0, 1), jnp.exp(course.noise[1])
+        late, growth = jnp.clip(self.locate(course), 0, 1), jnp.exp(course.noise[1])
         return course.noise[0] + jnp.log((1 - late) / growth + late * growth)
 
     def residual(self, cells: Cells, course: Course) -> Array:

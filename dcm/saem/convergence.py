@@ -85,12 +85,20 @@ class Run:
         drift = abs(width * score.mean(0) @ step.mean(0))
         return float(np.nan_to_num(drift, nan=np.inf)), float(np.median((score * step).sum(1)))
 
+    def is_drifting(self, tolerance: float) -> bool:
+        """Steps that are taken back do not cancel, so then the likelihood itself must tell."""
+        steps, heights = self.trace.step[-self.width :], self.trace.height[-self.width :]
+        if self.width >= 20 and (~steps.any(1)).mean() > 0.05:
+            earlier, later = map(np.median, np.array_split(heights, 2))
+            return not later - earlier < tolerance / 2
+        return self.window()[0] > tolerance
+
     def converge(self, schedule: Schedule, patience: Patience) -> bool:
         """Burn in until the steps cancel out, then average their noise away."""
         n_free = flatten(self.problem.free).sum()
         tolerance = patience.slack * max(0.5, DRIFT_PER_PARAMETER * n_free)
         self.advance(schedule, max(patience.least, self.k + 1))
-        while (drifting := self.window()[0] > tolerance) and self.k < patience.most:
+        while (drifting := self.is_drifting(tolerance)) and self.k < patience.most:
             self.advance(schedule, self.k + 1)
         if patience.average and self.is_finite:
             needed = math.ceil(np.nan_to_num(self.window()[1]) / (LOSS_PER_PARAMETER * n_free))
