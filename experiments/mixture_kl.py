@@ -108,6 +108,10 @@ def main() -> None:
         "the paper uses no single fit here. The paper gives no numbers for this figure. It reports "
         "perfect separation once the subtypes differ enough, population errors that rise slightly "
         "with the divergence, and individual errors that are level and set by the noise.",
+        "Here individual errors rise with the divergence, for the true parameters too: visits are "
+        "centred between the subtypes, so more subjects are seen only where their curve is flat. "
+        "Population errors are largest where the subtypes overlap. There, a cohort of this size "
+        "sometimes favours a split in the wrong direction, which the lower edge of the band shows.",
         "Where the true parameters' mean AUC is above 0.9, the default's is at most "
         f"**{worst['mean']:.3f}** below it (standard error "
         f"{worst['sem']:.3f}, at KL = {worst.name:g}).",

@@ -1,47 +1,63 @@
-"""A small Gaussian mixture, to group subjects by their effects."""
+"""Small Gaussian mixtures, to group subjects by their effects."""
 
 import numpy as np
 
 N_ITERATIONS = 40
-N_SEEDINGS = 4
+N_SEEDINGS = 24
 MOST_POINTS = 2000
+RIDGE = 0.01
 
 
-def cluster(
-    rng: np.random.Generator, points: np.ndarray, n_groups: int, alike: bool = False
-) -> np.ndarray:
-    """Labels for (n, m) standardised points: the best of several runs of EM.
-
-    Groups that are `alike` have one size and one covariance. Where groups overlap, that keeps
-    them apart by their means, whereas a free mixture often prefers a core and a halo.
-    """
-    fitted = points[rng.permutation(len(points))[:MOST_POINTS]]
-    means = np.stack([_seeds(rng, fitted, n_groups) for _ in range(N_SEEDINGS if alike else 1)])
-    ridge = 0.01 * np.eye(points.shape[1])
-    sizes, covariances = np.ones((*means.shape[:2], 1)), 30 * ridge
+def cluster(rng: np.random.Generator, points: np.ndarray, n_groups: int) -> np.ndarray:
+    """Labels for (n, m) standardised points, by EM from k-means++ seeds."""
+    fitted, ridge = rng.permutation(points)[:MOST_POINTS], RIDGE * np.eye(points.shape[1])
+    means, sizes, covariances = _seeds(rng, fitted, n_groups), np.ones((n_groups, 1)), 30 * ridge
 
     def log_shares(points: np.ndarray) -> np.ndarray:
-        """(runs, groups, n)"""
         roots = np.linalg.cholesky(np.linalg.inv(covariances))
-        log_norms = np.log(sizes) * (not alike) + np.linalg.slogdet(roots)[1][..., None]
-        return log_norms - 0.5 * (((points - means[:, :, None]) @ roots) ** 2).sum(-1)
+        log_norms = np.log(sizes) + np.linalg.slogdet(roots)[1][..., None]
+        return log_norms - 0.5 * (((points - means[:, None]) @ roots) ** 2).sum(-1)
 
     for _ in range(N_ITERATIONS):
-        shares = log_shares(fitted)
-        shares = np.exp(shares - shares.max(1, keepdims=True))
-        shares = shares / shares.sum(1, keepdims=True) + 1e-9
-        sizes = shares.sum(2, keepdims=True)
-        means = shares @ fitted / sizes
-        away = fitted - means[:, :, None]
-        scatter = (away * shares[..., None]).mT @ away
-        pooled = scatter.sum(1, keepdims=True) / len(fitted)
-        covariances = ridge + (pooled if alike else scatter / sizes[..., None])
-    shares = log_shares(points)
-    return shares[np.logaddexp.reduce(shares, 1).sum(1).argmax()].argmax(0)
+        shares, sizes, means = _share_out(log_shares(fitted), fitted)
+        away = fitted - means[:, None]
+        covariances = (away * shares[..., None]).mT @ away / sizes[..., None] + ridge
+    return log_shares(points).argmax(0)
+
+
+def cluster_alike(rng: np.random.Generator, points: np.ndarray, n_groups: int) -> np.ndarray:
+    """The same for groups of one size and one covariance, from the best of many seedings.
+
+    Where groups overlap, this parts them by their means. A free mixture often prefers a core and
+    a halo.
+    """
+    fitted, ridge = rng.permutation(points)[:MOST_POINTS], RIDGE * np.eye(points.shape[1])
+    means = np.stack([_seeds(rng, fitted, n_groups) for _ in range(N_SEEDINGS)])
+    precision, squares = np.linalg.inv(30 * ridge), fitted.T @ fitted
+
+    def log_shares(points: np.ndarray) -> np.ndarray:
+        """(seedings, groups, n), less what the groups have in common."""
+        slopes = means @ precision
+        return slopes @ points.T - 0.5 * (slopes * means).sum(-1, keepdims=True)
+
+    for _ in range(N_ITERATIONS):
+        _, sizes, means = _share_out(log_shares(fitted), fitted)
+        precision = np.linalg.inv((squares - (sizes * means).mT @ means) / len(fitted) + ridge)
+    common = len(fitted) * np.linalg.slogdet(precision)[1] - (precision * squares).sum((1, 2))
+    heights = np.logaddexp.reduce(log_shares(fitted), 1).sum(1) + common / 2
+    means, precision = means[heights.argmax()], precision[heights.argmax()]
+    return log_shares(points).argmax(0)
+
+
+def _share_out(log_shares: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each group's share of each point, its size and its mean."""
+    shares = np.exp(log_shares - log_shares.max(-2, keepdims=True))
+    shares = shares / shares.sum(-2, keepdims=True) + 1e-9
+    sizes = shares.sum(-1, keepdims=True)
+    return shares, sizes, shares @ points / sizes
 
 
 def _seeds(rng: np.random.Generator, points: np.ndarray, n_groups: int) -> np.ndarray:
-    """k-means++"""
     means = rng.choice(points)[None]
     for _ in range(n_groups - 1):
         distance = ((points[:, None] - means) ** 2).sum(-1).min(1) + 1e-12

@@ -10,7 +10,7 @@ from dcm.model.parameters import Parameters
 from dcm.saem.convergence import Patience
 from dcm.search import starts
 from dcm.search.estimator import Estimate, Estimator
-from dcm.search.gmm import cluster
+from dcm.search.gmm import cluster, cluster_alike
 from dcm.search.starts import Start
 
 TRIES = 6
@@ -56,8 +56,10 @@ class Mixture:
             return self._grouped(self.labels)
         if kind == "random":
             return starts.at_random(rng, self.guess(), c)
+        if kind == "auto" and attempt == 0:
+            return self._grouped(cluster_alike(rng, self.points, c))
         if kind == "gmm" or (kind == "auto" and attempt % 2 == 0):
-            return self._grouped(cluster(rng, self.points, c, kind == "auto" and not attempt))
+            return self._grouped(cluster(rng, self.points, c))
         # Identical subtypes would stay so, but for the noise of the paper's random walks.
         alike = self.single.parameters.pick(np.zeros(c, int))
         is_noisy = estimator.options.algorithm == "gibbs"

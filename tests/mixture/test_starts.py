@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 import dcm
 from dcm.api.fit import make_task
 from dcm.results.fitting import prepare
-from dcm.search.gmm import cluster
+from dcm.search.gmm import cluster, cluster_alike
 from dcm.search.starts import merge_and_split
 from dcm.search.structure import count_parameters
 
@@ -75,13 +75,13 @@ def test_subtypes_that_share_all_they_can_lie_between_one_and_two(cohort, option
     assert heights == sorted(heights)
 
 
-@pytest.mark.parametrize("alike", [False, True])
-def test_the_gaussian_mixture_finds_separate_groups(alike):
+@pytest.mark.parametrize("method", [cluster, cluster_alike])
+def test_the_gaussian_mixture_finds_separate_groups(method):
     rng = np.random.default_rng(0)
     groups = rng.integers(3, size=300)
     points = 3 * np.eye(3)[groups] + rng.normal(0, 0.3, (300, 3))
-    assert adjusted_rand_score(groups, cluster(rng, points, 3, alike)) == 1
-    assert len(set(cluster(rng, np.zeros((20, 2)), 3, alike))) == 1
+    assert adjusted_rand_score(groups, method(rng, points, 3)) == 1
+    assert len(set(method(rng, np.zeros((20, 2)), 3))) == 1
 
 
 def test_a_move_joins_the_halves_of_one_group_and_parts_two_that_were_joined():
