@@ -8,10 +8,14 @@ from typing import Any
 import pandas as pd
 
 from dcm.api.model import Model, load
+from dcm.checkpoint import resumable
+from dcm.files import check_writable
 from dcm.options import check_number
 from dcm.planning import read_thresholds
 from dcm.progress import watch
+from dcm.store import to_json
 from dcm.tables import Data
+from dcm.tables.output import digest
 
 Thresholds = Mapping[str, float | Sequence[float]] | None
 FEWEST_REPLICATES = 20
@@ -24,6 +28,7 @@ def uncertainty(
     thresholds: Thresholds = None,
     bootstrap: int = 0,
     seed: int = 0,
+    checkpoint: str | Path | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Standard errors and 95% intervals of the parameters, and of when features change.
@@ -40,17 +45,22 @@ def uncertainty(
         Number of refits to resampled subjects. Default: use the observed information.
     seed
         Seed of the bootstrap.
+    checkpoint
+        File from which an interrupted bootstrap resumes.
     """
     model = load(model)
     given = read_thresholds(thresholds, model.features)
     if bootstrap != 0:
         check_number("bootstrap", bootstrap, FEWEST_REPLICATES, 10_000, Integral)
     check_number("seed", seed, 0, 2**63, Integral)
+    kept = [Path(checkpoint)] if checkpoint and bootstrap else []
+    check_writable(kept)
     found = model.read(visits, **options)
     from dcm.results.milestones import to_thresholds
     from dcm.results.uncertainty import parameter_table
 
-    with watch():
+    identity = ("bootstrap", to_json(model.record), digest(found), seed) if kept else ()
+    with watch(), resumable(checkpoint if kept else None, *identity):
         fitted = model.fitted
         return parameter_table(fitted, found, to_thresholds(fitted, given), int(bootstrap), seed)
 

@@ -39,6 +39,7 @@ def uncertainty(
     thresholds: Thresholds = None,
     bootstrap: int = 0,
     seed: int = 0,
+    checkpoint: Path | None = None,
     **options: Any,
 ) -> None:
     """Give standard errors and 95% intervals of the parameters, and of when features change.
@@ -57,8 +58,11 @@ def uncertainty(
         Number of refits to resampled subjects. Default: use the observed information.
     seed
         Seed of the bootstrap.
+    checkpoint
+        File from which an interrupted bootstrap resumes. Default: beside --out.
     """
     options |= {"thresholds": _thresholds(thresholds), "bootstrap": bootstrap, "seed": seed}
+    options["checkpoint"] = checkpoint or Path(f"{out}.checkpoint.npz")
     write_table(out, [model, data], lambda: dcm.uncertainty(model, data, **options))
 
 

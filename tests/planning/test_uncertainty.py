@@ -1,4 +1,4 @@
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, count
 
 import numpy as np
 import pandas as pd
@@ -139,12 +139,31 @@ def test_the_bootstrap_agrees_with_the_information(table, two_subtypes, visits):
 def test_a_replicate_depends_on_its_seed_and_index_alone(two_subtypes, visits):
     model = two_subtypes.model
     two, one, other = (
-        [flatten(x.parameters) for x in refits(model.fitted, model.read(visits), count, seed)]
-        for count, seed in ((2, 5), (1, 5), (1, 6))
+        [flatten(x.parameters) for x in refits(model.fitted, model.read(visits), n, seed)]
+        for n, seed in ((2, 5), (1, 5), (1, 6))
     )
     assert np.array_equal(two[0], one[0])
     assert not np.allclose(two[0], two[1])
     assert not np.allclose(one[0], other[0])
+
+
+def test_an_interrupted_bootstrap_resumes(single, tmp_path, monkeypatch):
+    visits, calls = single().simulate(200, 1, visits=6, interval=1), count()
+    model, options = dcm.fit(visits, **SINGLE).model, {"bootstrap": 20, "seed": 1}
+    whole, path = dcm.uncertainty(model, visits, **options), tmp_path / "saved.npz"
+
+    def interrupt(*arguments):
+        if next(calls) == 15:
+            raise KeyboardInterrupt
+        return align(*arguments)
+
+    monkeypatch.setattr("dcm.checkpoint.INTERVAL", 0)
+    monkeypatch.setattr("dcm.results.bootstrap.align", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        dcm.uncertainty(model, visits, checkpoint=path, **options)
+    assert path.exists()
+    pd.testing.assert_frame_equal(dcm.uncertainty(model, visits, checkpoint=path, **options), whole)
+    assert not path.exists()
 
 
 def test_alignment_undoes_a_swap_and_a_rotation(two_subtypes):
