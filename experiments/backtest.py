@@ -119,6 +119,7 @@ def main() -> None:
             f"{summary['n_subjects']} subjects were forecast in {len(summary['folds'])} folds, on "
             f"the clock `{table.columns[1]}`, with the defaults and `{options}`. "
             + " ".join(verdicts(scores)),
+            *(note for note in summary["notes"] if "not converged" in note),
             pooled,
             "MAE by years since the last known visit:",
             by_horizon,

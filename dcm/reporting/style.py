@@ -17,6 +17,7 @@ DASHES = ("-", "--", "-.", ":")
 MARKERS = ("o", "s", "^", "D", "v")
 INK, FAINT = "#222222", "#999999"
 LONGEST_LABEL = 26
+STEPS = (1, 2, 5, 10)  # between ticks
 WIDTH = 9.0  # inches
 
 
@@ -45,7 +46,8 @@ def dress(ax: Axes, x: str = "", y: str = "", title: str = "") -> Axes:
     ax.set_xlabel(x)
     ax.set_ylabel(y)
     ax.set_title(title, loc="left", y=1, fontweight="bold", fontsize="medium")
-    for axis in (ax.xaxis, ax.yaxis):
+    inches = ax.bbox.size / ax.figure.dpi
+    for axis, length in zip((ax.xaxis, ax.yaxis), inches, strict=True):
         if axis.get_scale() == "log":
             decades = np.ptp(np.log10(axis.get_view_interval()))
             steps = (1,) if decades > 2 else (1, 2, 5) if decades > 0.7 else ()
@@ -53,7 +55,7 @@ def dress(ax: Axes, x: str = "", y: str = "", title: str = "") -> Axes:
             axis.set_major_formatter("{x:g}")
             axis.set_minor_locator(NullLocator())
         elif axis.isDefault_majloc:
-            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(int(np.clip(1.6 * length, 4, 9)), steps=STEPS))
     return ax
 
 

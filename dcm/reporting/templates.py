@@ -27,8 +27,6 @@ def _environment() -> Environment:
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters["cell"] = _cell
     environment.globals["most_rows"] = MOST_ROWS

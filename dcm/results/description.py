@@ -55,6 +55,16 @@ def duration(fitted: Fitted, length: float, digits: int = 3) -> str:
     return f"{text} {unit}{plural}" if unit else f"{text} unit{plural} of {fitted.schema.time}"
 
 
+def moment(fitted: Fitted, time: float | np.ndarray) -> str:
+    """'age 71.5', or '3 years' on a clock that is named for its unit."""
+    clock = fitted.schema.time
+    return (
+        f"{rounded(time)} {clock}"
+        if clock.lower() in UNITS_PER_YEAR
+        else f"{clock} {rounded(time)}"
+    )
+
+
 def rounded(value: float | np.ndarray, digits: int = 3) -> str:
     return np.format_float_positional(
         float(value), max(digits, len(f"{abs(value):.0f}")), False, False, "-"
@@ -86,17 +96,21 @@ def order_sentence(fitted: Fitted, table: pd.DataFrame) -> str:
     reached = table["reached at"].dropna()
     if reached.empty:
         return "No feature passes the middle of its range."
-    (name, time), *rest = ((name, rounded(time)) for name, time in reached.items())
-    first = f"The typical subject reaches mid-range in {name} at {fitted.schema.time} {time}"
-    then = listed((f"{name} at {time}" for name, time in rest), most=MOST_IN_ORDER)
-    return f"{first}, then in {then}." if rest else f"{first}."
+    (name, time), *rest = reached.items()
+    then = listed((f"{name} at {rounded(time)}" for name, time in rest), most=MOST_IN_ORDER)
+    text = f"The typical subject reaches mid-range in {name} at {moment(fitted, time)}"
+    text += f", then in {then}." if rest else "."
+    first, last = fitted.schema.first_time, fitted.schema.last_time
+    if first is not None and last is not None and not reached.between(first, last).all():
+        text += f" The visits span {rounded(first)} to {rounded(last)}; the rest is extrapolated."
+    return text
 
 
 def spread_sentence(fitted: Fitted, own: dict[str, np.ndarray]) -> str:
     pace = np.exp(1.96 * own["sigma_xi"])
     return (
         f"95% of subjects are within {duration(fitted, 1.96 * own['sigma_tau'], 2)} of the typical "
-        f"onset (t0, {fitted.schema.time} {rounded(own['t0'])}), and progress at "
+        f"onset (t0, {moment(fitted, own['t0'])}), and progress at "
         f"{rounded(1 / pace, 2)} to {rounded(pace, 2)} times the typical pace."
     )
 
@@ -139,7 +153,7 @@ def event_sentences(fitted: Fitted, c: int) -> list[str]:
     wait = float(f"{design.visits * design.interval:.1g}")
     risks = typical_risks(fitted, design.first_mean + wait * np.arange(3))[c]
     return [
-        f"From {fitted.schema.time} {rounded(design.first_mean)}, the typical subject's risk of "
+        f"From {moment(fitted, design.first_mean)}, the typical subject's risk of "
         f"{event.status}={cause} is {soon:.0%} within {duration(fitted, wait)}, and {late:.0%} "
         f"within {rounded(2 * wait)}."
         for cause, (_, soon, late) in zip(event.causes, risks.T, strict=True)

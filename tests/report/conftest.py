@@ -20,7 +20,7 @@ def mixed():
         died=rng.integers(2, size=90)[subject],
     ).drop(columns=["language", "mobility", "dependence"])
     options = {"log": "marker", "covariates": "site", "event": "end,died", "sources": 1}
-    return table, options | {"ranges": {"memory": (28, 0)}, "quiet": True}
+    return table, options | {"ranges": {"memory": (28, 0)}, "iterations": 30, "quiet": True}
 
 
 @pytest.fixture(scope="session")
