@@ -1,9 +1,8 @@
 """The M-step of a learned metric, and the estimate of its smoothness."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +14,10 @@ from jax.scipy.linalg import block_diag, cho_factor, cho_solve
 from dcm.geometry import Smoothed
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters, unflatten
+from dcm.saem.descent import descend
 from dcm.saem.scoring import STEP, Scoring, reach, trusted_step
 
-N_ROUNDS, N_HALVINGS = 3, 5
+LEAP_RIDGE, RETURN_RIDGE = 1.0, 30.0  # the way back to the valley's floor is in stiff directions
 PARSIMONY = 1.0  # parameters' worth of evidence that a function needs before it may bend
 SMOOTHNESS = (0.03, 1e4)  # the estimate's bounds
 LONGEST_CHANGE = 1.2  # of the log-smoothness in one iteration
@@ -67,7 +67,7 @@ class MetricScoring(Scoring):
         of_prior = jnp.diag(stiffness).at[values, values].add(bend)
         pulled = pull(jnp.vstack([by_rows, of_rows]))
         score, information = pulled[0] + by_prior, pull(pulled[1:].T) + of_prior
-        ridge = _ridge(score, information, radius * reach(parameters))
+        newton, ridge = _newton(score, information, radius * reach(parameters))
 
         def loss(step: Array) -> Array:
             # Trial rows are exact, but their Jacobian is the one already paid for.
@@ -76,10 +76,10 @@ class MetricScoring(Scoring):
             cost = change @ of_rows @ change + step @ (of_prior @ step + ridge * step)
             return cost / 2 - STEP * (by_rows @ change + by_prior @ step)
 
-        curvature = information + jnp.diag(ridge)
+        curvature = information + jnp.diag(ridge + RETURN_RIDGE)
         if getattr(self.geometry, "descent", None) == "line-search":
-            curvature = _forget(curvature, score, values)
-        step, is_blocked = descend(loss, -STEP * score, partial(cho_solve, cho_factor(curvature)))
+            newton, curvature = 0 * newton, _forget(curvature, score, values)
+        step, is_blocked = descend(loss, -STEP * score, newton, partial(cho_solve, cho_factor(curvature)))
         step *= mask
         if self.geometry.smoothness is None:
             change = self._resmooth(unravel(flat + step).metric[0], information, values)
@@ -101,11 +101,11 @@ class MetricScoring(Scoring):
         return jnp.clip(current + change, *np.log(SMOOTHNESS)) - current
 
 
-def _ridge(score: Array, information: Array, longest: Array) -> Array:
-    """The diagonal that keeps the linear step within `longest`, and so also bounds the climb."""
-    step = trusted_step(score, information, longest)
+def _newton(score: Array, information: Array, longest: Array) -> tuple[Array, Array]:
+    """The linear step, and the diagonal that keeps it within `longest` and so bounds the climb."""
+    step = trusted_step(score, information + LEAP_RIDGE * jnp.eye(len(score)), longest)
     size = (STEP * score - information @ step) @ step / jnp.sum((step / longest) ** 2)
-    return jnp.maximum(size, 0) / longest**2 + 1e-12 * information.max()
+    return step, jnp.maximum(size, 0) / longest**2
 
 
 def _forget(curvature: Array, score: Array, values: slice) -> Array:
@@ -115,28 +115,3 @@ def _forget(curvature: Array, score: Array, values: slice) -> Array:
     gradient = is_metric * score
     along = gradient @ curvature @ gradient / (gradient @ gradient)
     return curvature * np.outer(~is_metric, ~is_metric) + jnp.diag(along * is_metric)
-
-
-def descend(
-    loss: Callable[[Array], Array], slope: Array, precondition: Callable[[Array], Array]
-) -> tuple[Array, Array]:
-    """A few line searches from zero, where the loss is 0; and whether only NaN lay ahead."""
-    import optax
-
-    search = optax.scale_by_backtracking_linesearch(
-        N_HALVINGS, decrease_factor=0.4, store_grad=True
-    )
-
-    def advance(carry: Any) -> Any:
-        done, move, value, slope, _ = carry
-        update, found = search.update(
-            -precondition(slope), search.init(move), move, value=value, grad=slope, value_fn=loss
-        )
-        better = (found.value < value) & (found.info.decrease_error == 0)
-        is_blocked = (done == 0) & jnp.isinf(found.info.decrease_error)
-        done = jnp.where(better & (found.value < 1.02 * value), done + 1, N_ROUNDS)
-        return done, jnp.where(better, move + update, move), found.value, found.grad, is_blocked
-
-    first = 0, jnp.zeros_like(slope), jnp.zeros(()), slope, False
-    _, move, *_, is_blocked = jax.lax.while_loop(lambda x: x[0] < N_ROUNDS, advance, first)
-    return move, is_blocked
