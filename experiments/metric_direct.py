@@ -32,9 +32,10 @@ def curves(
     geometry: Learned, parameters: Parameters, stages: Array, sources: Array, n_steps: int
 ) -> Array:
     """Values (v, d) under the paper's kernel. The visits share the main geodesic."""
-    spread, entries, _ = geometry.unpack(parameters.metric[0])
-    cometric, level = partial(geometry.grid.cometric, entries), parameters.level[0]
-    velocity, shifts = spread * jnp.exp(parameters.log_rate[0]), parameters.shifts[0]
+    metric, rate = parameters.metric[0], jnp.exp(parameters.log_rate[0])
+    level, velocity, (scale, offset) = geometry.anchor(parameters.level[0], rate, metric)
+    entries, shifts = geometry.unpack(metric)[0], parameters.shifts[0]
+    cometric = partial(geometry.grid.cometric, entries)
     momentum = hamiltonian.launch(cometric, level, velocity).momentum
     shifts -= velocity[:, None] * (momentum @ shifts) / (momentum @ velocity)
     times = np.sinh(np.linspace(0, np.arcsinh(2 * LAST_STAGE), n_steps + 1))
@@ -46,7 +47,7 @@ def curves(
     past, future = jax.vmap(follow)(jnp.stack([-momentum, momentum]))
     frames = jnp.concatenate([past[::-1], jnp.c_[level, shifts][None], future])
     at = jnp.vectorize(jnp.interp, signature="(v),(k),(k)->(v)")(
-        stages / spread, np.r_[-times[:0:-1], times], jnp.moveaxis(frames, 0, -1)
+        scale * stages + offset, np.r_[-times[:0:-1], times], jnp.moveaxis(frames, 0, -1)
     )
     shoot = jax.vmap(partial(exponential, geometry.grid, entries))
     return geometry.link(shoot(at[:, 0].T, (at[:, 1:] * sources.T).sum(1).T)[0])

@@ -21,8 +21,8 @@ class Learned(Smoothed):
     """A `Grid`'s metric. With the log kernel it is pushed forward by a `Warp` of each feature.
 
     The warps draw plateaus and asymptotes, however coarse the grid, and leave the equations
-    smooth. The last setting is the log of the spread of the cohort's stages. A row of `reference`
-    is the inverse of that spread, then a `Surface` of the Exp-parallel curves.
+    smooth. A row of `reference` is a scale and an offset of the stage, then a `Surface` of the
+    Exp-parallel curves.
     """
 
     name = "learned"
@@ -61,32 +61,48 @@ class Learned(Smoothed):
 
     @property
     def n_settings(self) -> int:
-        return super().n_settings + 1
+        return super().n_settings + 2
 
     @property
     def strict(self) -> "Learned":
         """Leaves room for averaging the iterates, and for turning the sources."""
         return replace(self, tolerance=self.tolerance / 4)
 
-    def unpack(self, metric: Array) -> tuple[Array, Array, Array]:
-        """The stages' spread, the grid's entries, and the warps' coefficients."""
+    def placed(self, metric: np.ndarray, level: np.ndarray, spread: float) -> np.ndarray:
+        """With its last settings: the table is centred near `level`, on stages of that spread."""
+        return np.r_[
+            metric[: self.n_settings - 2], level.sum(), np.log(spread), metric[self.n_settings :]
+        ]
+
+    def unpack(self, metric: Array) -> tuple[Array, Array]:
+        """The grid's entries, and the warps' coefficients."""
         size = self.grid.n_entries * len(self.grid.axis) ** self.n_features
         entries, warps = jnp.split(metric[self.n_settings :], [size])
-        spread = jnp.exp(jax.lax.stop_gradient(metric[self.n_settings - 1]))
-        return spread, entries.reshape(self.grid.n_entries, -1), WARP.coefficients(warps)
+        return entries.reshape(self.grid.n_entries, -1), WARP.coefficients(warps)
+
+    def anchor(self, level: Array, rate: Array, metric: Array) -> tuple[Array, Array, Array]:
+        """The position and velocity that start the geodesic; the scale and offset of its time.
+
+        It starts where the line of `level` and `rate` meets a fixed plane. Moving t0 along the
+        course, which the data hardly resist, is then a straight step that changes only the offset.
+        """
+        plane, log_spread = jax.lax.stop_gradient(metric[self.n_settings - 2 : self.n_settings])
+        velocity = rate * jnp.exp(log_spread)
+        offset = (level.sum() - plane) / velocity.sum()
+        return level - offset * velocity, velocity, jnp.stack([jnp.exp(-log_spread), offset])
 
     def reference(self, level: Array, rate: Array, shifts: Array, metric: Array) -> Array:
         """NaN if an integration has failed, so that nothing can use it."""
         from dcm.geometry.parallels import tabulate  # other geometries need not wait for diffrax
 
-        spread, entries, warps = self.unpack(metric)
-        points, drift = tabulate(self.grid, self.transport, entries, level, spread * rate, shifts)
+        (entries, warps), (*start, clock) = self.unpack(metric), self.anchor(level, rate, metric)
+        points, drift = tabulate(self.grid, self.transport, entries, *start, shifts)
         if len(warps):
             points = jnp.vectorize(WARP, signature="(k),()->()")(warps, points)
         rows = Surface(*shifts.shape).coefficients(points)
         rows += jnp.where(drift < self.tolerance, 0, jnp.nan)
-        return jnp.column_stack([jnp.full(len(rows), 1 / spread), rows])
+        return jnp.column_stack([jnp.tile(clock, (len(rows), 1)), rows])
 
     def score(self, row: Array, stage: Array, sources: Array) -> Array:
-        stage = stage * jax.lax.stop_gradient(row[0])
-        return Surface(self.n_features, len(sources)).read(row[1:], stage, sources)
+        surface = Surface(self.n_features, len(sources))
+        return surface.read(row[2:], row[0] * stage + row[1], sources)

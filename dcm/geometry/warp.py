@@ -15,7 +15,6 @@ from dcm.geometry.smoothed import squared_slope
 REACH = 3.5  # of the knots
 CROWDING = 1.5  # of the knots towards the middle, where curves move most
 PULL = 0.05  # towards the identity
-FAR = 1e4
 
 
 @dataclass(frozen=True)
@@ -63,6 +62,6 @@ def _spline_jvp(knots: tuple[float, ...], primals: Any, tangents: Any) -> tuple[
     (coefficients, x), (coefficients_moved, x_moved) = primals, tangents
     rises = (jnp.clip((x - low) * (1 / (high - low)), 0, 1) for low, high in pairwise(knots))
     slope = sum((coefficients[j + 1] * rise for j, rise in enumerate(rises)), coefficients[0])
-    # A ramp that lies far to the left is the identity.
-    basis = _ramp(x, np.r_[-FAR - 1, knots[:-1]], np.r_[-FAR, knots[1:]])
+    ramps = _ramp(x, np.r_[knots[0] - 1, knots[:-1]], np.array(knots))
+    basis = jnp.where(np.arange(len(knots)) == 0, x, ramps)
     return _spline(knots, coefficients, x), slope * x_moved + basis @ coefficients_moved

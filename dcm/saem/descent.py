@@ -57,7 +57,9 @@ def descend(
         return (carry[0] < len(LEAPS)) & (carry[1].value >= ENOUGH * slope @ newton / 2)
 
     origin = Point(jnp.zeros_like(slope), jnp.zeros(()), slope)
-    _, best, is_blocked = jax.lax.while_loop(is_short, attempt, (jnp.array(0), origin, jnp.array(False)))
+    _, best, is_blocked = jax.lax.while_loop(
+        is_short, attempt, (jnp.array(0), origin, jnp.array(False))
+    )
     return best.step, is_blocked & (best.value == 0)
 
 

@@ -18,7 +18,7 @@ from dcm.saem.descent import descend
 from dcm.saem.scoring import STEP, Scoring, reach, trusted_step
 
 LEAP_RIDGE, RETURN_RIDGE = 1.0, 30.0  # the way back to the valley's floor is in stiff directions
-PARSIMONY = 1.0  # parameters' worth of evidence that a function needs before it may bend
+PARSIMONY = 1.5  # parameters' worth of evidence that a function needs before it may bend
 SMOOTHNESS = (0.03, 1e4)  # the estimate's bounds
 LONGEST_CHANGE = 1.2  # of the log-smoothness in one iteration
 
@@ -79,7 +79,9 @@ class MetricScoring(Scoring):
         curvature = information + jnp.diag(ridge + RETURN_RIDGE)
         if getattr(self.geometry, "descent", None) == "line-search":
             newton, curvature = 0 * newton, _forget(curvature, score, values)
-        step, is_blocked = descend(loss, -STEP * score, newton, partial(cho_solve, cho_factor(curvature)))
+        step, is_blocked = descend(
+            loss, -STEP * score, newton, partial(cho_solve, cho_factor(curvature))
+        )
         step *= mask
         if self.geometry.smoothness is None:
             change = self._resmooth(unravel(flat + step).metric[0], information, values)
@@ -95,7 +97,9 @@ class MetricScoring(Scoring):
         identity, membership = jnp.eye(len(information)), self.geometry.membership
         covariance = cho_solve(cho_factor(information), identity[:, values])[values]
         effective = membership @ (1 - (covariance * self.geometry.precision(metric)).sum(1))
-        change = jnp.log((effective + PARSIMONY) / self.geometry.roughness(metric))
+        # A surcharge that fades with the function itself, so that a flat one can still wake.
+        effective *= 1 + PARSIMONY / (1 + effective)
+        change = jnp.log(effective / self.geometry.roughness(metric))
         change = jnp.clip(jnp.nan_to_num(change), -LONGEST_CHANGE, LONGEST_CHANGE)
         current = metric[: len(change)]
         return jnp.clip(current + change, *np.log(SMOOTHNESS)) - current

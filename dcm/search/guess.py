@@ -14,5 +14,5 @@ def first_guess(estimator: Estimator, n_sources: int) -> Parameters:
     if isinstance(likelihood.geometry, Learned):
         # The table must cover the stages t - t0 - tau, and times have unit variance.
         spread = np.linalg.norm([1, guess.mean[0, 0, 0], np.exp(guess.log_sigma[0, 0])])
-        guess.metric[0, likelihood.geometry.n_settings - 1] = np.log(spread)
+        guess.metric[0] = likelihood.geometry.placed(guess.metric[0], guess.level, float(spread))
     return guess
