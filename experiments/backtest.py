@@ -1,7 +1,8 @@
 """Forecasts for held-out subjects of two real cohorts, against two baselines and Leaspy."""
 
 import argparse
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,18 +17,23 @@ from experiments.output import Study, study
 FIRST, LEASPY_SOURCES = 2, 2
 PAQUID = {"MMSE": (30, 0), "BVRT": (15, 0), "IST": (40, 0)}
 PBC_DIRECTIONS = {"bili": 1, "albumin": -1, "protime": 1, "platelet": -1}
-Cohorts = dict[str, tuple[pd.DataFrame, dict[str, Any]]]
 
 
-def cohorts(run: Study) -> Cohorts:
-    """Tables of the id, the time and the features, with the options of their fits."""
+class Cohort(NamedTuple):
+    table: pd.DataFrame  # the id, the time and the features
+    options: dict[str, Any]
+    events: pd.DataFrame | None = None  # by row, the time and status of what ends the visits
+
+
+def cohorts(run: Study) -> dict[str, Cohort]:
     if run.quick:
-        return {"Simulated": (demo_visits(60), {"ranges": RANGES, "sources": 1, "folds": 2})}
+        return {"Simulated": Cohort(demo_visits(60), {"ranges": RANGES, "sources": 1, "folds": 2})}
     paquid, pbc = (pd.read_csv(run.shared / f"data/{name}.csv") for name in ("paquid", "pbcseq"))
-    pbc["years"] = pbc["time"] / 365.25
+    pbc[["years", "end"]] = pbc[["time", "futime"]] / 365.25
+    markers, logged = pbc[["id", "years", *PBC_DIRECTIONS]], {"log": ["bili", "protime"]}
     return {
-        "PAQUID": (paquid[["id", "age", *PAQUID]].dropna(thresh=3), {"ranges": PAQUID}),
-        "pbcseq": (pbc[["id", "years", *PBC_DIRECTIONS]], {"log": ["bili", "protime"]}),
+        "PAQUID": Cohort(paquid[["id", "age", *PAQUID]].dropna(thresh=3), {"ranges": PAQUID}),
+        "pbcseq": Cohort(markers, logged, pbc[["end", "status"]]),
     }
 
 
@@ -59,17 +65,25 @@ def leaspy_medians(
     return pd.Series(medians.stack())
 
 
-def scores_of(result: Backtest, features: list[str], leaspy: pd.Series | None) -> pd.DataFrame:
-    """Only where there is a last value to carry forward."""
-    forecasts = result.forecasts[result.forecasts["seen_before"]]
-    if leaspy is not None:
-        ours = forecasts[forecasts["method"] == MODEL]
-        point = leaspy[pd.MultiIndex.from_frame(ours[["id", "time", "feature"]])].to_numpy()
-        theirs = ours.assign(method="Leaspy", mean=point, median=point)
-        forecasts = pd.concat([forecasts, theirs], ignore_index=True)
-    scores = score_forecasts(forecasts, features)
+def compare(cohort: Cohort, iterations: int | None) -> tuple[pd.DataFrame, list[Backtest]]:
+    """Scores where there is a last value to carry forward. `iterations` are Leaspy's."""
+    table, options, events = cohort
+    backtest = partial(dcm.backtest, first=FIRST, time=table.columns[1], quiet=True, **options)
+    results = [backtest(table)]
+    parts = [results[0].forecasts]
+    if events is not None:
+        results.append(joint := backtest(table.join(events), event=list(events.columns)))
+        assert joint.folds.equals(results[0].folds)
+        parts.append(joint.forecasts.query("method == @MODEL").assign(method="dcm with --event"))
+    if iterations:
+        ours = parts[0].query("method == @MODEL")
+        medians = leaspy_medians(table, options, results[0].folds, iterations)
+        point = medians[pd.MultiIndex.from_frame(ours[["id", "time", "feature"]])].to_numpy()
+        parts.append(ours.assign(method="Leaspy", mean=point, median=point))
+    forecasts = pd.concat(parts, ignore_index=True).query("seen_before")
+    scores = score_forecasts(forecasts, list(table.columns[2:]))
     scores.loc[scores["method"] == "Leaspy", ["crps", "coverage"]] = np.nan  # it has no intervals
-    return scores
+    return scores, results
 
 
 def tables(scores: pd.DataFrame) -> list[pd.DataFrame]:
@@ -109,17 +123,16 @@ def main() -> None:
             "with `scipy_minimize`. It gets the same ranges and logarithms; with no range, the "
             "training fold's extremes are 0 and 1. It gives no intervals."
         )
-    for name, (table, options) in cohorts(run).items():
-        result = dcm.backtest(table, first=FIRST, time=table.columns[1], quiet=True, **options)
-        peer = leaspy_medians(table, options, result.folds, iterations) if with_leaspy else None
-        scores, summary = scores_of(result, list(table.columns[2:]), peer), result.summary
-        pooled, by_horizon = tables(scores)
+    for name, cohort in cohorts(run).items():
+        scores, results = compare(cohort, iterations if with_leaspy else None)
+        (pooled, by_horizon), summary = tables(scores), results[0].summary
+        converged = [fold["converged"] for result in results for fold in result.summary["folds"]]
         blocks += [
             f"## {name}",
             f"{summary['n_subjects']} subjects were forecast in {len(summary['folds'])} folds, on "
-            f"the clock `{table.columns[1]}`, with the defaults and `{options}`. "
+            f"the clock `{cohort.table.columns[1]}`, with the defaults and `{cohort.options}`. "
+            f"{sum(converged)} of dcm's {len(converged)} fits converged. "
             + " ".join(verdicts(scores)),
-            *(note for note in summary["notes"] if "not converged" in note),
             pooled,
             "MAE by years since the last known visit:",
             by_horizon,

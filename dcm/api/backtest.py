@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from dcm.api.fit import bullets, make_task
+from dcm.errors import InputError
 from dcm.files import write_files
 from dcm.options import Fitting, check_number, split
 from dcm.progress import watch
@@ -55,6 +56,8 @@ def backtest(visits: Data, folds: int = 5, first: int = 2, **options: Any) -> Ba
     """
     check_number("folds", folds, 2, 1000, Integral)
     check_number("first", first, 1, 10_000, Integral)
+    if options.get("checkpoint"):
+        raise InputError("backtest keeps no checkpoint. Leave it out.")
     task, reading = make_task(visits, options), split(options, Reading, Fitting)[0]
     from dcm.results.backtest import cross_validate
 

@@ -32,7 +32,7 @@ def demo(*, out: Path | None = None, seed: int = 0) -> None:
 
 
 @app.command
-@with_options(Reading, Fitting)
+@with_options(Reading, Fitting, without=("checkpoint",))
 def backtest(data: Path, /, *, out: Path, folds: int = 5, first: int = 2, **options: Any) -> None:
     """Forecast held-out subjects' later visits from their first few, beside two baselines.
 

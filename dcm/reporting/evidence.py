@@ -51,7 +51,7 @@ class Evidence:
 
     @cached_property
     def posterior(self) -> Posterior:
-        posterior = self.fitted.infer(self.cohort, refine=False, keep_draws=True)
+        posterior = self.fitted.infer(self.cohort, precise=False, keep_draws=True)
         check_finite(self.visits, posterior)
         return posterior
 

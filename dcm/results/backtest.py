@@ -15,7 +15,7 @@ from dcm.results.baselines import MixedModel, Normal, Series, last_value
 from dcm.results.fitted import Fitted
 from dcm.results.fitting import Result, Task, fit_task
 from dcm.results.folds import assign_folds, is_later, read_held_out, read_training
-from dcm.results.forecasts import QUANTILES, draw, sample, summarise
+from dcm.results.forecasts import QUANTILES, draw, events_so_far, sample, summarise, surviving
 from dcm.results.replicates import side_by_side
 from dcm.results.scores import LAST_VALUE, MIXED_MODEL, MODEL, crps
 from dcm.tables import Feature, Visits
@@ -137,11 +137,12 @@ def _predict(
 ) -> Columns:
     """What `predict` gives, and the score of the whole distribution."""
     columns = {name: np.empty(observed.shape) for name in ("mean", *QUANTILES, "crps")}
-    times = fitted.to_core(times)
+    times, events = fitted.to_core(times), events_so_far(fitted, given, subject)
     for pieces in draw(fitted, given, subject):
         for draws in pieces:
-            found = summarise(fitted, draws, times)
-            found["crps"] = crps(sample(fitted, draws, times), observed[draws.rows])
+            seen = draws if events is None else surviving(fitted, draws, times, events)
+            found = summarise(fitted, seen, times)
+            found["crps"] = crps(sample(fitted, seen, times), observed[draws.rows])
             for name, column in columns.items():
                 column[draws.rows] = found[name]
     return columns
