@@ -17,7 +17,8 @@ from dcm import __version__
 from dcm.errors import InputError
 from dcm.files import write_files
 
-INTERVAL = 5.0  # seconds, or twenty times as long as the last checkpoint took
+INTERVAL = 5.0  # seconds between checkpoints
+PAUSES = 20  # or this many times as long as the last one took
 Arrays = dict[str, np.ndarray]
 
 
@@ -45,7 +46,7 @@ class Journal:
             flat: Any = {f"{n}/{k}": x for n, own in self.saved.items() for k, x in own.items()}
             np.savez(buffer := io.BytesIO(), identity=self.identity, **flat)
             write_files({self.path: buffer.getvalue()})
-            self.fresh, self.due = {}, (now := time.monotonic()) + max(INTERVAL, 20 * (now - began))
+            self.fresh, self.due = {}, (now := time.monotonic()) + max(INTERVAL, PAUSES * (now - began))
 
     def _read(self, path: Path) -> dict[str, Arrays]:
         try:
