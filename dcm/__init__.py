@@ -6,14 +6,42 @@ from typing import TYPE_CHECKING, Any
 from dcm.errors import InputError
 
 if TYPE_CHECKING:
+    from dcm import figures
+    from dcm.api.backtest import backtest
+    from dcm.api.compare import compare
     from dcm.api.demo import demo
     from dcm.api.fit import Fit, check, fit
     from dcm.api.model import Model, load
+    from dcm.api.report import report
+    from dcm.api.subtypes import lrt, stability
+    from dcm.api.sweep import sweep
+    from dcm.api.trial import trial
+    from dcm.api.uncertainty import stage, uncertainty
     from dcm.options import Fitting
     from dcm.reading import Reading
 
 __version__ = "0.1.0"
-__all__ = ["Fit", "Fitting", "InputError", "Model", "Reading", "check", "demo", "fit", "load"]
+__all__ = [
+    "Fit",
+    "Fitting",
+    "InputError",
+    "Model",
+    "Reading",
+    "backtest",
+    "check",
+    "compare",
+    "demo",
+    "figures",
+    "fit",
+    "load",
+    "lrt",
+    "report",
+    "stability",
+    "stage",
+    "sweep",
+    "trial",
+    "uncertainty",
+]
 
 # Imported on first use, so that `dcm --help` waits for neither pandas nor JAX.
 _HOMES = {

@@ -1,6 +1,6 @@
 """A fitted model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+import dcm
 from dcm.errors import InputError
 from dcm.files import write_files
 from dcm.options import check_number, split
@@ -22,6 +23,14 @@ from dcm.tables.wording import listed
 
 if TYPE_CHECKING:
     from dcm.results.fitted import Fitted
+
+
+def _verb(name: str) -> Callable[..., Any]:
+    def method(self: "Model", *arguments: Any, **options: Any) -> Any:
+        return getattr(dcm, name)(self, *arguments, **options)
+
+    method.__name__, method.__doc__ = name, f"`dcm.{name}`, for this model."
+    return method
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -171,6 +180,13 @@ class Model:
         drawn, people = simulate(rng, fitted, plan_visits(rng, fitted, subjects, design))
         table = drawn.frame()
         return table.join(true_effects(fitted, drawn, people)) if effects else table
+
+    uncertainty = _verb("uncertainty")
+    stage = _verb("stage")
+    report = _verb("report")
+    trial = _verb("trial")
+    lrt = _verb("lrt")
+    stability = _verb("stability")
 
 
 def load(source: str | Path | dict[str, Any] | Model) -> Model:
