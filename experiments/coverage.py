@@ -94,7 +94,7 @@ def summary(rows: pd.DataFrame) -> pd.DataFrame:
                 "Parameter": name,
                 "Intervals": len(own),
                 "Coverage, %": round(100 * own.covered.mean(), 1),
-                "Its standard error": round(100 * by_cohort.sem(), 1),
+                "Its standard error": round(100 * by_cohort.std() / len(by_cohort) ** 0.5, 1),
                 "Error / se, mean": round(own.z.mean(), 2),
                 "Error / se, SD": round(own.z.std(), 2),
                 "Not identified": int((~own.identified).sum()),
@@ -110,7 +110,8 @@ def main() -> None:
     run = study(__file__, parser)
     logging.getLogger("dcm").setLevel("ERROR")
     first = run.arguments.first_seed
-    seeds, blocks = range(first, first + (2 if run.quick else run.arguments.cohorts)), []
+    seeds = range(first, first + (2 if run.quick else run.arguments.cohorts))
+    blocks: list[str | pd.DataFrame] = []
     for name, (subjects, truth) in DESIGNS.items():
         rows = pd.concat([one_cohort(subjects, truth, seed) for seed in seeds])
         blocks += [f"## {name.capitalize()}: {subjects} subjects", summary(rows)]

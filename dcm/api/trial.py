@@ -44,12 +44,13 @@ class Trial:
         if len(protocol.endpoint) > 1:
             endpoint = f"the mean of {endpoint}, each from 0 (best) to 1 (worst)"
         criteria = [_criterion(name, *ends) for name, ends in (protocol.entry or {}).items()]
+        screening = counted(protocol.screening, "screening visit")
         return (
             f"A treatment that slows the disease by {100 * protocol.slowing:g}%, against placebo, "
             f"in two equal arms. Visits at {listed(f'{t:.4g}' for t in protocol.schedule)}, in "
             f"units of {clock}; {protocol.dropout:.0%} drop out at random. Entry: "
-            f"{listed(criteria) or 'no criteria'}, with {counted(protocol.screening, 'screening visit')}. "
-            f"The test is two-sided at {protocol.alpha:g}, on the {protocol.analysis} of {endpoint}."
+            f"{listed(criteria) or 'no criteria'}, with {screening}. The test is two-sided at "
+            f"{protocol.alpha:g}, on the {protocol.analysis} of {endpoint}."
         )
 
     def _finding(self) -> str:

@@ -26,6 +26,7 @@ def uncertainty(
     visits: Data,
     *,
     thresholds: Thresholds = None,
+    precise: bool = False,
     bootstrap: int = 0,
     seed: int = 0,
     checkpoint: str | Path | None = None,
@@ -41,6 +42,8 @@ def uncertainty(
         The visits that it was fitted to. Options of `Reading` may describe their file.
     thresholds
         Values whose crossing is timed, such as {"MMSE": 24}. Default: the middle of each range.
+    precise
+        Measure the information with about ten times the draws.
     bootstrap
         Number of refits to resampled subjects. Default: use the observed information.
     seed
@@ -61,8 +64,8 @@ def uncertainty(
 
     identity = ("bootstrap", to_json(model.record), digest(found), seed) if kept else ()
     with watch(), resumable(checkpoint if kept else None, *identity):
-        fitted = model.fitted
-        return parameter_table(fitted, found, to_thresholds(fitted, given), int(bootstrap), seed)
+        levels = to_thresholds(model.fitted, given)
+        return parameter_table(model.fitted, found, levels, precise, int(bootstrap), seed)
 
 
 def stage(

@@ -110,7 +110,7 @@ def differentiate(
     lever: Array,
     mass: Array,
 ) -> Derivatives:
-    """At draws of the effects (draws, n, m), with levers (draws, n), of subjects of some mass (n,)."""
+    """At `effects` (draws, n, m) with levers (draws, n), for subjects of some mass (n,)."""
 
     def at(totals: Any, draw: tuple[Array, Array]) -> tuple[Any, Any]:
         seen = _of_observations(likelihood, subtype, draw[0], batch, mass)
@@ -126,12 +126,12 @@ def differentiate(
     p, size = subtype.rows.shape[1] + subtype.noise.shape[1], ravel_pytree(_law(subtype))[0].size
     crosses = [jnp.zeros((m, p, v, d))] * 2, [jnp.zeros((n, m, size))] * 2
     zero = *crosses, jnp.zeros((d, p, p)), jnp.zeros((size, size))
-    (seen, law, *squares), each = jax.lax.scan(at, zero, (z, lever))
+    (seen, law, features, law_law), (by_theta, by_z, z_z) = jax.lax.scan(at, zero, (z, lever))
     z_theta = [
         jnp.concatenate([batch.total(x.transpose(2, 0, 3, 1).reshape(v, m, -1)), y], -1)
         for x, y in zip(seen, law, strict=True)
     ]
-    return Derivatives(*each, jnp.stack(z_theta), *squares)
+    return Derivatives(by_theta, by_z, z_z, jnp.stack(z_theta), features, law_law)
 
 
 @program()

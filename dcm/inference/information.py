@@ -48,7 +48,7 @@ class _Sets(NamedTuple):
 class _Moments(NamedTuple):
     """Of one subtype's moving score g and curvature, weighted by each subject's mass."""
 
-    means: np.ndarray  # (2, n, θ) of g, from independent halves of the draws
+    means: np.ndarray  # (n, 2, θ) of g, from independent halves of the draws
     total: np.ndarray  # Σ E[g gᵀ + curvature]
     spread: np.ndarray  # Σ Var g
 
@@ -106,13 +106,13 @@ def _of_chunk(
         packed = cohort.take(sets.subject[rows]).pack(shape, 1)
         jobs += [(c, rows[packed.slots[i]], packed.batch(i)) for i in range(packed.n_batches)]
     size = len(flatten_subtype(subtypes[0]))
-    means = np.zeros((2, cohort.n_subjects, len(subtypes), size))
+    means = np.zeros((len(subtypes), cohort.n_subjects, 2, size))
     totals, spreads = np.zeros((2, len(subtypes), size, size))
     for (c, rows, _), moments in zip(jobs, threads().map(run, jobs), strict=True):
-        np.add.at(means, (slice(None), sets.subject[rows], c), moments.means)
+        np.add.at(means[c], sets.subject[rows], moments.means)
         totals[c] += moments.total
         spreads[c] += moments.spread
-    first, second = means.reshape(2, cohort.n_subjects, -1)
+    first, second = means.transpose(2, 1, 0, 3).reshape(2, cohort.n_subjects, -1)
     matrix = first.T @ second - block_diag(*totals)
     sizes = np.bincount(sets.subtype, sets.mass, len(subtypes))
     return (first + second).sum(0) / 2, (matrix + matrix.T) / 2, spreads, sizes
@@ -174,7 +174,7 @@ def _moments(
 
     scores = found.by_theta.swapaxes(0, 1) + found.by_z.swapaxes(0, 1) @ follow
     scores[..., at] += (lever * (found.by_z * widen).sum(-1)).T + widen[:, 1:2]
-    means = scores.reshape(len(mass), 2, k // 2, -1).mean(2).swapaxes(0, 1)
+    means = scores.reshape(len(mass), 2, k // 2, -1).mean(2)
     weighted = (np.sqrt(mass / k)[:, None, None] * scores).reshape(-1, scores.shape[-1])
     squares = weighted.T @ weighted
 
@@ -185,8 +185,8 @@ def _moments(
     curvature[at, at] += mass @ (
         np.einsum("ni,nij,nj->n", widen, bends[2], widen) - widen[:, 1] ** 2
     )
-    centres = np.sqrt(mass)[:, None] * means.mean(0)
-    return _Moments(mass[:, None] * means, squares + curvature, squares - centres.T @ centres)
+    centres = np.sqrt(mass)[:, None] * means.mean(1)
+    return _Moments(mass[:, None, None] * means, squares + curvature, squares - centres.T @ centres)
 
 
 def _covariance(curvature: np.ndarray, slopes: np.ndarray) -> np.ndarray:

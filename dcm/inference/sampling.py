@@ -19,7 +19,7 @@ from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters, flatten, unflatten
 
 STEP = 1e-6
-SETS_OF_DRAWS = (1, 4)
+SETS_OF_DRAWS, PRECISE_SETS = (1, 4), (16,)
 LEAST_SIGNAL, AMPLE_SIGNAL = 4.0, 32.0  # of the information, in units of its noise's scale
 WIDEST_DRAW = 1.0
 
@@ -84,6 +84,7 @@ def sampling_distribution(
     free: Parameters,
     cohort: Cohort,
     shape: tuple[int, int],
+    precise: bool,
 ) -> Sampling:
     """The inverse of the observed information plus the priors' precision.
 
@@ -108,7 +109,7 @@ def sampling_distribution(
         prior[np.ix_(at, at)] -= curvature.reshape(len(at), -1)
     prior = basis.T @ prior @ basis
 
-    for n_sets in SETS_OF_DRAWS:
+    for n_sets in PRECISE_SETS if precise else SETS_OF_DRAWS:
         found = observed_information(likelihood, parameters, cohort, shape, n_sets)
         matrix, noise = (jacobian.T @ x @ jacobian for x in (found.matrix, found.noise))
         signal, axes = eigh(matrix, noise + prior / AMPLE_SIGNAL)

@@ -68,13 +68,15 @@ def _plan(rng: np.random.Generator, fitted: Fitted, protocol: Protocol) -> Cohor
             f"The fitted cohort would be randomised at {schema.time} {number(mean)} ± "
             f"{number(sd)}, and has no one within --entry for {schema.time}. Widen it."
         )
-    deviates = ndtri(np.clip(rng.uniform(*ndtr((ages - mean) / sd), POOL), 1e-12, 1 - 1e-12))
+    low, high = ndtr((ages - mean) / sd)
+    deviates = ndtri(np.clip(rng.uniform(low, high, POOL), 1e-12, 1 - 1e-12))
     times = fitted.to_core((mean + sd * deviates)[:, None] + offsets - offsets[-1]).ravel()
     subject, values = (
         np.arange(POOL).repeat(len(offsets)),
         np.zeros((len(times), len(schema.names))),
     )
-    return Cohort(subject, times, values, None, draw_covariates(rng, schema.terms, POOL))
+    covariates = draw_covariates(rng, schema.terms, POOL)
+    return Cohort(subject, times, values, None, covariates, truncated=fitted.truncated)
 
 
 def _is_eligible(fitted: Fitted, visits: Visits, protocol: Protocol) -> np.ndarray:

@@ -24,11 +24,11 @@ N_ORDERS = 2000
 COLUMNS = ["parameter", "subtype", "feature", "estimate", "se", "lower", "upper"]
 
 
-def sampling_of(fitted: Fitted, visits: Visits) -> Sampling:
+def sampling_of(fitted: Fitted, visits: Visits, precise: bool = False) -> Sampling:
     cohort = fitted.cohort(visits)
     cohort, likelihood = cohort.take(cohort.order), fitted.likelihood_of(cohort.side)
     shape = fitted.shape(cohort)
-    return sampling_distribution(likelihood, fitted.parameters, fitted.free, cohort, shape)
+    return sampling_distribution(likelihood, fitted.parameters, fitted.free, cohort, shape, precise)
 
 
 def parameter_draws(fitted: Fitted, visits: Visits, n_draws: int) -> list[Fitted]:
@@ -47,10 +47,15 @@ class _Rows(NamedTuple):
 
 
 def parameter_table(
-    fitted: Fitted, visits: Visits, thresholds: list[Threshold], bootstrap: int, seed: int
+    fitted: Fitted,
+    visits: Visits,
+    thresholds: list[Threshold],
+    precise: bool,
+    bootstrap: int,
+    seed: int,
 ) -> pd.DataFrame:
     """The table of parameters.csv."""
-    sampling, milestones = sampling_of(fitted, visits), with_mid_ranges(fitted, thresholds)
+    sampling, milestones = sampling_of(fitted, visits, precise), with_mid_ranges(fitted, thresholds)
     table = labels(fitted, milestones).assign(estimate=quantities(fitted, milestones))
     shares = ["weight"] + ["p0"] * fitted.likelihood.geometry.has_asymptotes
     table["is_share"] = table.parameter.isin(shares)

@@ -1,0 +1,69 @@
+"""The time that standard errors take against that of the fit, and their Monte Carlo error."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+from timeit import timeit
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import dcm
+from dcm.api.demo import demo_visits
+from experiments.output import study
+from experiments.outside import checks
+from scripts.benchmark_report import cold
+
+SEED = 101
+
+
+def measure(name: str, visits: pd.DataFrame, repeats: int, **options: Any) -> dict[str, object]:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        visits.to_csv(data := folder / "visits.csv", index=False)
+        flags = [f"--{flag}={value}" for flag, value in options.items()]
+        fit_cold = cold("fit", data, "--out", folder, *flags)
+        errors_cold = cold("uncertainty", folder / "model.json", data, "--out", folder / "se.csv")
+    fit = partial(dcm.fit, visits, quiet=True, **options)
+    errors = partial(dcm.uncertainty, fit().model, visits)
+    default, precise = (
+        x.query("parameter != 'order'").se for x in (errors(), errors(precise=True))
+    )
+    warm = np.median([[timeit(job, number=1) for job in (fit, errors)] for _ in range(repeats)], 0)
+    gaps = 100 * (default / precise - 1).abs()
+    return {
+        "cohort": name,
+        "cold fit, s": round(fit_cold, 1),
+        "cold errors, s": round(errors_cold, 1),
+        "warm fit, s": round(warm[0], 2),
+        "warm errors, s": round(warm[1], 2),
+        "median gap, %": round(gaps.median(), 1),
+        "largest gap, %": round(gaps.max(), 1),
+    }
+
+
+def main() -> None:
+    run = study(__file__)
+    if run.quick:
+        rows = [measure("demo", demo_visits(60), 1, sources=1)]
+    else:
+        simulate, paquid = checks(run)[0].simulate, pd.read_csv(run.shared / "data/paquid.csv")
+        rows = [
+            measure("clinic", simulate("clinic", SEED)[0], 3, sources=3),
+            measure("clinic2", simulate("clinic2", SEED)[0], 3, sources=2, subtypes=2),
+            measure("PAQUID", paquid[["id", "age", "MMSE", "BVRT", "IST"]], 3, sources=2),
+        ]
+    run.write(
+        "The cost of standard errors",
+        "Wall time of one fit, given its numbers of subtypes and sources, and of `uncertainty`. "
+        "Cold is the command, in a new process with an empty compilation cache. Warm is the median "
+        "of later calls in one Python process. A gap is that between a standard error and its "
+        "value with `--precise`, and so measures the Monte Carlo error.",
+        pd.DataFrame(rows),
+        seeds="0" if run.quick else f"{SEED} for the cohorts, 0 for the fits",
+    )
+
+
+if __name__ == "__main__":
+    main()
