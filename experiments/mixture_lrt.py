@@ -40,7 +40,7 @@ def rejections(name: str, p: list[float], level: float) -> dict[str, object]:
 
 def main() -> None:
     page = study(__file__)
-    n_null, n_other, replicates = (3, 1, 3) if page.quick else (200, 5, 19)
+    n_null, n_other, replicates = (3, 1, 3) if page.quick else (120, 5, 19)
     null = [p_value(cohort_at(0, SUBJECTS, s).visits, replicates, s) for s in range(n_null)]
     rows = [rejections("one group", null, level) for level in (0.05, 0.1, 0.2, 0.5)]
     for name, draw in {

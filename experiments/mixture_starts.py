@@ -55,6 +55,7 @@ def draw(table: pd.DataFrame) -> Figure:
             axes.plot(rows[name], starts, marker, label=method, fillstyle="none", ms=9)
         axes.set(title=title)
     figure.axes[1].set_xscale("symlog")
+    figure.axes[0].locator_params("x", nbins=4)
     figure.axes[0].legend()
     return figure
 
@@ -102,6 +103,11 @@ def main() -> None:
         "3,700 visits, so ours is the number of parameters times the log of the number of visits. "
         "dcm itself selects by the marginal log-likelihood, in which the effects are integrated.",
         summarise(table),
+        "We differ from the paper in two ways. Its algorithm separates the subtypes here from "
+        "every start, where the paper's `Random` and `Init` fail. The likely cause is [its "
+        "acceptance ratio as printed](mixture_printed.md), which we correct. And tempering "
+        "changes little: the starts differ in how far below the maximum the random walks stall, "
+        "which the AUC hides.",
         "The paper does not give its cohort's parameters, so its log-likelihoods can be compared "
         "with each other but not with ours. At the stated noise of 0.01, "
         "a value adds 3.19 to the fit on average, or 34,000 in all, where the paper has 53,600.",
