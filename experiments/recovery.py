@@ -92,15 +92,18 @@ def covariates(rng: np.random.Generator) -> Errors:
     dose, carrier = rng.standard_normal(N_SUBJECTS), rng.random(N_SUBJECTS) < 0.3
     is_second = rng.random(N_SUBJECTS) < expit(-0.8 + 0.7 * dose)
     level = LEVEL + np.outer(is_second, [1.2, 0, -1.44])
-    visits = simulate(
-        rng, 0.04, tau=1.5 * dose - 3 * carrier, xi=0.25 * carrier, level=level
-    ).visits
+    tau, xi = 1.5 * dose - 3 * carrier, 0.25 * carrier
+    visits, onset, _ = simulate(rng, 0.04, tau=tau, xi=xi, level=level)
+    design = np.c_[np.ones(N_SUBJECTS), dose, carrier]
+    oracle = np.linalg.lstsq(design[~is_second], onset[~is_second])[0]
     visits = visits.assign(dose=dose[visits.id], apoe=np.where(carrier, "yes", "no")[visits.id])
     fit = dcm.fit(visits, outcome="gaussian", covariates="dose,apoe", subtypes=2, **PLAIN)
     first, second = fit.model.to_dict()["subtypes"]
     return {
         "Covariates: error in 1.5 years later per unit": first["effect_on_tau"][0] - 1.5,
+        "The same, for a regression on the true onsets": oracle[1] - 1.5,
         "Covariates: error in 3 years earlier in a group": first["effect_on_tau"][1] + 3,
+        "The same, for that regression": oracle[2] + 3,
         "Covariates: error in a log pace of 0.25": first["effect_on_xi"][1] - 0.25,
         "Covariates: error in a log odds ratio of 0.7": second["effect_on_log_odds"][0] - 0.7,
     }

@@ -70,8 +70,10 @@ def cox(train: pd.DataFrame, test: pd.DataFrame, since: float) -> pd.Series:
         )
 
     fit = PHReg(train.end, design(train), train.died).fit()
-    hazard = fit.baseline_cumulative_hazard_function[0]
-    return 1 - np.exp((hazard(since) - hazard(since + HORIZON)) * np.exp(design(test) @ fit.params))
+    relative, deaths = np.exp(design(train) @ fit.params), train.end[train.died == 1]
+    within = deaths[(deaths > since) & (deaths <= since + HORIZON)]
+    breslow = sum(1 / relative[train.end >= time].sum() for time in within)
+    return 1 - np.exp(-breslow * np.exp(design(test) @ fit.params))
 
 
 def pbcseq(data: Path) -> Blocks:
