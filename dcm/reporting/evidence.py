@@ -1,5 +1,6 @@
 """What the figures show: a model set against visits. Each part is worked out once, on demand."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dcm.cohort import Cohort
+from dcm.errors import InputError
 from dcm.inference.posterior import Posterior
 from dcm.model.parameters import flatten, unflatten
 from dcm.progress import report
@@ -21,7 +23,7 @@ from dcm.results.uncertainty import parameter_draws
 from dcm.tables import Times, Visits
 
 MOST_SUBJECTS, FEWEST_SUBJECTS, MOST_CELLS = 2000, 200, 150_000
-N_DRAWS = 200
+N_DRAWS, MOST_LOST = 200, 10  # more lost draws than a band leaves outside could bias it
 MOST_BANDED = 1200  # parameters; past it, the information matrix takes longer than a page should
 N_KNOWN, N_AHEAD = 2, 25  # an example's visits, and the times at which it is forecast
 
@@ -90,20 +92,22 @@ class Evidence:
         times, curves = course(self.fitted)
         return self.fitted.to_user(times), curves
 
-    @cached_property
+    @property
     def no_bands(self) -> str | None:
         """Why the curves have no confidence bands, if they have none."""
+        return self._drawn if isinstance(self._drawn, str) else None
+
+    @property
+    def drawn_curves(self) -> np.ndarray | None:
+        """The typical curves (draws, c, t, d) under parameters from their sampling distribution."""
+        return None if isinstance(self._drawn, str) else self._drawn
+
+    @cached_property
+    def _drawn(self) -> np.ndarray | str:
         if not self.is_fitted_cohort:
             return "dcm did not fit the model to these visits"
         if flatten(self.fitted.free).sum() > MOST_BANDED:
             return f"the model has over {MOST_BANDED:,} parameters"
-        return None
-
-    @cached_property
-    def drawn_curves(self) -> np.ndarray | None:
-        """The typical curves (draws, c, t, d) under parameters from their sampling distribution."""
-        if self.no_bands:
-            return None
         fitted, curves = self.fitted, []
         # A sample says less than the whole cohort does, by the root of its share.
         centre, shrink = flatten(fitted.parameters), np.sqrt(self.share)
@@ -112,7 +116,10 @@ class Evidence:
             report(f"Confidence bands: {done / N_DRAWS:.0%}")
             flat = centre + shrink * (flatten(draw.parameters) - centre)
             moved = fitted.moved(unflatten(flat, fitted.parameters))
-            curves.append(moved.curves(subtypes, moved.parameters.mean[:, None, 0], times))
+            with suppress(InputError):  # a drawn metric may be too rough to integrate
+                curves.append(moved.curves(subtypes, moved.parameters.mean[:, None, 0], times))
+            if done + 1 - len(curves) > MOST_LOST:
+                return "the visits leave the learned metric too uncertain"
         return np.array(curves)
 
     @cached_property

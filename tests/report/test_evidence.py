@@ -89,3 +89,15 @@ def test_an_unknown_name_is_refused(two_subtypes, visits):
     ):
         with pytest.raises(dcm.InputError, match=message):
             call(two_subtypes.model, visits)
+
+
+@pytest.mark.parametrize(("n_lost", "has_bands"), [(3, True), (30, False)])
+def test_draws_that_cannot_be_integrated_cost_the_bands_at_most(
+    two_subtypes, visits, monkeypatch, n_lost, has_bands
+):
+    fitted = two_subtypes.model.fitted
+    lost = fitted.moved(fitted.parameters._replace(level=np.nan * fitted.parameters.level))
+    monkeypatch.setattr(module, "parameter_draws", lambda *_: [lost] * n_lost + [fitted] * 5)
+    evidence = evidence_of(two_subtypes.model, visits)
+    assert (evidence.no_bands is None) == has_bands
+    assert np.isfinite(evidence.bands).all() if has_bands else evidence.bands is None
