@@ -1,7 +1,6 @@
 """Forecasts for held-out subjects of two real cohorts, against two baselines and Leaspy."""
 
 import argparse
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,11 +67,12 @@ def leaspy_medians(
 def compare(cohort: Cohort, iterations: int | None) -> tuple[pd.DataFrame, list[Backtest]]:
     """Scores where there is a last value to carry forward. `iterations` are Leaspy's."""
     table, options, events = cohort
-    backtest = partial(dcm.backtest, first=FIRST, time=table.columns[1], quiet=True, **options)
-    results = [backtest(table)]
+    settings = options | {"first": FIRST, "time": table.columns[1], "quiet": True}
+    results = [dcm.backtest(table, **settings)]
     parts = [results[0].forecasts]
     if events is not None:
-        results.append(joint := backtest(table.join(events), event=list(events.columns)))
+        joint = dcm.backtest(table.join(events), event=list(events.columns), **settings)
+        results.append(joint)
         assert joint.folds.equals(results[0].folds)
         parts.append(joint.forecasts.query("method == @MODEL").assign(method="dcm with --event"))
     if iterations:
