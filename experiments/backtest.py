@@ -67,7 +67,7 @@ def leaspy_medians(
 def compare(cohort: Cohort, iterations: int | None) -> tuple[pd.DataFrame, list[Backtest]]:
     """Scores where there is a last value to carry forward. `iterations` are Leaspy's."""
     table, options, events = cohort
-    settings = options | {"first": FIRST, "time": table.columns[1], "quiet": True}
+    settings: dict[str, Any] = options | {"first": FIRST, "time": table.columns[1], "quiet": True}
     results = [dcm.backtest(table, **settings)]
     parts = [results[0].forecasts]
     if events is not None:

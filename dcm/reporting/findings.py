@@ -52,8 +52,8 @@ def trajectory(ax: Axes, evidence: Evidence, k: int, most_dots: int = MOST_DOTS)
         own = evidence.subtype[visits.subject[rows]] == c
         dots(ax, times[rows][own], values[own], c)
         # One point past each end, so that the curve reaches the edges.
-        ends = np.clip(np.searchsorted(grid, evidence.span) - [1, 0], 0, len(grid) - 1)
-        shown = np.unique(np.linspace(*ends, max(20, most_dots // len(fitted.weights))).astype(int))
+        a, b = np.clip(np.searchsorted(grid, evidence.span) - [1, 0], 0, len(grid) - 1)
+        shown = np.unique(np.linspace(a, b, max(20, most_dots // len(fitted.weights)), dtype=int))
         label, curve = subtype_label(fitted, c), fitted.from_unit(curves[shown])[:, k]
         if len(fitted.weights) > 1:  # keeps the curve clear of its own dots, under the band
             ax.plot(grid[shown], curve, color="white", linewidth=3.2, zorder=2.5)

@@ -46,7 +46,7 @@ def dress(ax: Axes, x: str = "", y: str = "", title: str = "") -> Axes:
     ax.set_xlabel(x)
     ax.set_ylabel(y)
     ax.set_title(title, loc="left", y=1, fontweight="bold", fontsize="medium")
-    inches = ax.bbox.size / ax.figure.dpi
+    inches = np.array(ax.bbox.size) / ax.figure.dpi
     for axis, length in zip((ax.xaxis, ax.yaxis), inches, strict=True):
         if axis.get_scale() == "log":
             decades = np.ptp(np.log10(axis.get_view_interval()))
