@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from dcm import cache
 from dcm.errors import InputError
 
 # Compilation outweighs the run on most cohorts; these options cut it to a third.
@@ -63,7 +64,10 @@ def next_device() -> Any:
 
 
 def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Jit a top-level function. It runs in float64 unless told otherwise, and returns NumPy."""
+    """Jit a top-level function. It runs in float64 unless told otherwise, and returns NumPy.
+
+    The `static` arguments come first, and their `repr` must tell them apart.
+    """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.cache
@@ -78,7 +82,15 @@ def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
                 jax.default_matmul_precision("highest"),
                 jax.default_device(next_device()),
             ):
-                return jax.device_get(jitted(is_cpu())(*args))
+                call = jitted(is_cpu())
+                if cache.current is None or len(jax.devices()) > 1 or not is_cpu():
+                    return jax.device_get(call(*args))
+                leaves, tree = jax.tree.flatten(traced := args[len(static) :])
+                types = [str(jax.typeof(leaf)) for leaf in leaves], _hardware.get().precision
+                name = function.__module__, function.__name__
+                signature = repr((name, args[: len(static)], tree, types))
+                compiled = cache.current.get(signature, lambda: call.lower(*args).compile())
+                return jax.device_get(compiled(*traced))
 
         return run
 

@@ -1,15 +1,16 @@
 """The `dcm` command."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
+from dcm import cache
 from dcm.cli import commands, forecasting, planning, subtyping  # noqa: F401
 from dcm.cli.app import app
 from dcm.cli.batch import leave_hosts
-from dcm.cli.cache import enable_cache
 from dcm.errors import InputError
 
 
@@ -27,7 +28,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
-    enable_cache()
+    gc.set_threshold(200_000)  # imports and tracing make many objects and little garbage
+    cache.enable()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

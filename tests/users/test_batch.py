@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import dcm
+from dcm import cache
 from dcm.api.demo import RANGES, demo_visits
 from dcm.cli import run
-from dcm.cli.cache import enable_cache
 from dcm.model.parameters import flatten
 
 # With a checkpoint after every block of iterations.
@@ -41,8 +41,8 @@ def arguments(folder, out, *more):
 
 def start(folder, out, *more, **environment):
     command = [sys.executable, "-c", PROGRAM, *arguments(folder, out, *more)]
-    cache = {"XDG_CACHE_HOME": str(folder / "cache")}
-    return subprocess.Popen(command, env=os.environ | cache | environment)
+    environment["XDG_CACHE_HOME"] = str(folder / "cache")
+    return subprocess.Popen(command, env=os.environ | environment)
 
 
 def parameters(model):
@@ -92,19 +92,26 @@ def test_two_hosts_give_the_same_fit(folder, unsharded):
     np.testing.assert_allclose(parameters(folder / "hosts"), unsharded, atol=1e-8)
 
 
+def test_a_cached_or_damaged_program_changes_no_result(folder, unsharded):
+    for damage in (False, False, True):
+        for entry in (folder / "cache/dcm").glob("*.program") if damage else ():
+            entry.write_bytes(entry.read_bytes()[:-99] + bytes(99))
+        assert start(folder, "cached").wait() == 0
+        assert list((folder / "cache/dcm").glob("*.program"))
+        np.testing.assert_array_equal(parameters(folder / "cached"), unsharded)
+
+
 def test_the_cache_is_private_and_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr("dcm.cli.cache.user_cache_path", lambda name: tmp_path / name)
-    monkeypatch.setattr("dcm.cli.cache.MOST_BYTES", 250)
-    enable_cache()
+    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr(cache, "MOST_BYTES", 250)
+    monkeypatch.setattr(cache, "current", None)
+    cache.enable()
     assert (tmp_path / "dcm").stat().st_mode & 0o777 == 0o700
     for age in range(4):
-        (entry := tmp_path / f"dcm/jit_{age}").write_bytes(bytes(100))
+        (entry := tmp_path / f"dcm/{age}.program").write_bytes(bytes(100))
         os.utime(entry, (1000 - age,) * 2)
-    os.environ.clear()
-    enable_cache()
-    assert sorted(path.name for path in (tmp_path / "dcm").iterdir()) == ["jit_0", "jit_1"]
-    os.environ.clear()
+    cache.current.trim()
+    assert sorted(path.stem for path in (tmp_path / "dcm").iterdir()) == ["0", "1"]
     (tmp_path / "dcm").chmod(0o777)
-    enable_cache()
-    assert not os.environ
+    cache.enable()
+    assert cache.current is None
