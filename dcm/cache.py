@@ -27,6 +27,8 @@ current: "Cache | None" = None
 def enable() -> None:
     """Compiled code is run as found, so the folder must be the user's alone."""
     global current
+    if os.environ.get("JAX_COMPILATION_CACHE_DIR"):  # what JAX's cache loads cannot be saved again
+        return
     folder = user_cache_path("dcm")
     with suppress(OSError):
         folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -49,7 +49,7 @@ def devices() -> list[Any]:
         return jax.devices(_hardware.get().platform)
     except RuntimeError:
         raise InputError(
-            f"JAX finds no {_hardware.get().platform}. Install the cuda extra, or leave out --device."
+            f"Found no {_hardware.get().platform}. Install the cuda extra, or leave out --device."
         ) from None
 
 

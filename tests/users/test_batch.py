@@ -96,7 +96,7 @@ def test_a_cached_or_damaged_program_changes_no_result(folder, unsharded):
     for damage in (False, False, True):
         for entry in (folder / "cache/dcm").glob("*.program") if damage else ():
             entry.write_bytes(entry.read_bytes()[:-99] + bytes(99))
-        assert start(folder, "cached").wait() == 0
+        assert start(folder, "cached", JAX_COMPILATION_CACHE_DIR="").wait() == 0
         assert list((folder / "cache/dcm").glob("*.program"))
         np.testing.assert_array_equal(parameters(folder / "cached"), unsharded)
 
@@ -105,6 +105,7 @@ def test_the_cache_is_private_and_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / name)
     monkeypatch.setattr(cache, "MOST_BYTES", 250)
     monkeypatch.setattr(cache, "current", None)
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     cache.enable()
     assert (tmp_path / "dcm").stat().st_mode & 0o777 == 0o700
     for age in range(4):
