@@ -78,7 +78,7 @@ def main() -> None:
     run = study(__file__)
     visits = demo_visits(200, seed=1)
     model = dcm.fit(visits, ranges=RANGES, sources=1, subtypes=2, quiet=True).model
-    trials, n_mixed = (200, 2) if run.quick else (20_000, 200)
+    trials, n_mixed = (200, 2) if run.quick else (10_000, 200)
     case: dict[str, Any] = {"subjects": 100, "slowing": 0.5, "dropout": 0.3}
     ours = dcm.trial(line(), schedule=TIMES, enrich=1, **case).table.power[0]
     theirs = mixed_model_power(n_mixed, **case)

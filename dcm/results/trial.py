@@ -108,7 +108,8 @@ def _power_curve(
     rng: np.random.Generator, protocol: Protocol, control: Summaries, treated: Summaries
 ) -> pd.DataFrame:
     asked, rows = (protocol.subjects or 6) // 2, []
-    sizes = np.union1d(arm_sizes(MOST_SUBJECTS // 2), [asked])
+    most = min(MOST_SUBJECTS, 2 * (protocol.subjects or MOST_SUBJECTS))
+    sizes = np.union1d(arm_sizes(most // 2), [asked])
     rates = rejections(rng, control, treated, sizes, protocol.trials, protocol.alpha)
     for size, (power, false_positives) in zip(sizes, rates, strict=True):
         rows.append((2 * size, power, false_positives))
