@@ -172,7 +172,7 @@ def _on_slurm(plan: "Sweep", n_jobs: int, sbatch: Mapping[str, Any]) -> pd.DataF
     try:
         import submitit
     except ImportError:
-        raise InputError("--slurm needs submitit. Run pip install 'dcm[slurm]'.") from None
+        raise InputError("--slurm needs submitit. Run pip install submitit.") from None
     try:
         executor = submitit.SlurmExecutor(plan.folder / "slurm")
     except RuntimeError:
