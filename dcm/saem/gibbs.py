@@ -49,6 +49,7 @@ class Latents(NamedTuple):
 @dataclass(frozen=True)
 class Gibbs:
     straight_within: ClassVar[float] = 0.0
+    mesh: ClassVar[None] = None
 
     likelihood: Likelihood
     block: int = 50

@@ -9,6 +9,7 @@ from dcm.cohort import Batch, Packed
 from dcm.compiler import program
 from dcm.model.parameters import Parameters
 from dcm.saem.schedules import Schedule
+from dcm.saem.shard import on_every_host
 
 
 class Problem(NamedTuple):
@@ -44,6 +45,10 @@ class Algorithm(Protocol):
     straight_within: ClassVar[float]  # how far apart parameters may be, for their mean to fit
 
     @property
+    def mesh(self) -> Any:
+        """The devices that share out the batches, if there are several."""
+
+    @property
     def block(self) -> int:
         """Iterations in one call of `run`."""
 
@@ -67,4 +72,4 @@ def run(
         state, trace = algorithm.step(key, state, problem, schedule)
         return state._replace(k=state.k + 1), trace
 
-    return jax.lax.scan(iterate, state, length=algorithm.block)
+    return on_every_host(jax.lax.scan(iterate, state, length=algorithm.block), algorithm.mesh)

@@ -43,6 +43,10 @@ def deal(packed: Packed, mesh: Mesh | None) -> Packed:
     return Packed(jax.tree.map(place, packed.batches), packed.n_batches, slots)
 
 
+def on_every_host(results: Any, mesh: Mesh | None) -> Any:
+    return jax.lax.with_sharding_constraint(results, NamedSharding(mesh, P())) if mesh else results
+
+
 def over_batches(
     visit: Callable[[Array, Any, Any], tuple[Any, Any]],
     n_batches: Array,
@@ -66,12 +70,10 @@ def over_batches(
 
         count = (n_batches - device + n_devices - 1) // n_devices
         chains, totals = jax.lax.fori_loop(0, count, step, (chains, zero))
-        if mesh is None:
-            return chains, totals
-        return jax.lax.all_gather(chains, AXIS, tiled=True), jax.lax.psum(totals, AXIS)
+        return chains, jax.lax.psum(totals, AXIS) if mesh else totals
 
     if mesh is None:
         return sweep(chains, data)
-    return jax.shard_map(sweep, mesh=mesh, in_specs=P(AXIS), out_specs=P(), check_vma=False)(
-        chains, data
-    )
+    return jax.shard_map(
+        sweep, mesh=mesh, in_specs=P(AXIS), out_specs=(P(AXIS), P()), check_vma=False
+    )(chains, data)
