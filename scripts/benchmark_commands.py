@@ -51,7 +51,7 @@ def cohort(n: int) -> pd.DataFrame:
 
 def main() -> None:
     run, tables = study(__file__), []
-    for n in (100,) if run.quick else (200, 3000):
+    for n in (100,) if run.quick else (200, 2000):
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             (visits := cohort(n)).to_csv("visits.csv", index=False)
             (visits.groupby("id").age.max() + 2).to_csv("at.csv")

@@ -1,10 +1,6 @@
 """The time and size of a report, against a cold fit of the same table."""
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -12,17 +8,9 @@ import pandas as pd
 from dcm.api.demo import demo_visits
 from experiments.output import study
 from experiments.outside import checks
+from scripts.timing import command
 
-SEED, MANY = 100, 100_000
-
-
-def cold(*arguments: object) -> float:
-    """Seconds of one command, in a new process and with nothing compiled."""
-    command = [sys.executable, "-c", "from dcm.cli import main; main()", *map(str, arguments)]
-    with tempfile.TemporaryDirectory() as cache:
-        environment, began = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}, time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True, env=environment)
-        return time.perf_counter() - began
+SEED, MANY = 3000, 100_000
 
 
 def measure(name: str, visits: pd.DataFrame, repeats: int, *options: object) -> dict[str, object]:
@@ -32,7 +20,9 @@ def measure(name: str, visits: pd.DataFrame, repeats: int, *options: object) -> 
         visits.to_csv(data, index=False)
         fit = ("fit", data, "--out", folder, "--subtypes", 2, *options)
         report = ("report", folder / "model.json", data, "--out", page)
-        seconds = pd.DataFrame([(cold(*fit), cold(*report)) for _ in range(repeats)]).median()
+        seconds = pd.DataFrame(
+            [(command(fit).seconds, command(report).seconds) for _ in range(repeats)]
+        ).median()
         return {
             "cohort": name,
             "subjects": visits["id"].nunique(),

@@ -20,9 +20,9 @@ SIZES = {
     "clinic": ("clinic", {}),
     "biobank": ("biobank", {}),
     "a million": ("biobank", {"subjects": 1_000_000}),
-    "8 features": ("wide", {"features": 8}),
-    "100 features": ("wide", {}),
-    "1,000 features": ("wide", {"features": 1000}),
+    "8 features": ("wide", {"features": 8, "subjects": 300}),
+    "100 features": ("wide", {"subjects": 300}),
+    "1,000 features": ("wide", {"features": 1000, "subjects": 300}),
 }
 
 
@@ -55,8 +55,8 @@ def main() -> None:
                 "Subjects": f"{design.subjects:,}",
                 "Visits": f"{len(visits):,}",
                 "Features": design.features,
-                "Seconds": round(cost.seconds, 1),
-                "µs per visit": round(1e6 * cost.seconds / len(visits)),
+                "CPU seconds": round(cost.cpu_seconds, 1),
+                "µs per visit": round(1e6 * cost.cpu_seconds / len(visits)),
                 "MB": round(cost.megabytes),
                 "Iterations": summary["n_iterations"],
                 "Converged": summary["converged"],
@@ -67,7 +67,7 @@ def main() -> None:
     run.write(
         "Scale",
         "`dcm fit --range 0:1 --outcome gaussian` with the true number of sources, as a whole "
-        "process with nothing cached, from a Parquet file. The last column is dcm's own marginal "
+        "process with nothing cached, from a Parquet file. CPU time adds up all cores. The last column is dcm's own marginal "
         "log-likelihood, with the same draws for the fit and the truth.",
         pd.DataFrame(rows),
         seeds=f"{SEED} for cohorts, 0 for fits",

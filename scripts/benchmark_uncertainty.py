@@ -13,9 +13,9 @@ import dcm
 from dcm.api.demo import demo_visits
 from experiments.output import study
 from experiments.outside import checks
-from scripts.benchmark_report import cold
+from scripts.timing import command
 
-SEED = 101
+SEED = 3000
 
 
 def measure(name: str, visits: pd.DataFrame, repeats: int, **options: Any) -> dict[str, object]:
@@ -23,8 +23,8 @@ def measure(name: str, visits: pd.DataFrame, repeats: int, **options: Any) -> di
         folder = Path(temporary)
         visits.to_csv(data := folder / "visits.csv", index=False)
         flags = [f"--{flag}={value}" for flag, value in options.items()]
-        fit_cold = cold("fit", data, "--out", folder, *flags)
-        errors_cold = cold("uncertainty", folder / "model.json", data, "--out", folder / "se.csv")
+        fit_cold = command(["fit", data, "--out", folder, *flags]).seconds
+        errors_cold = command(["uncertainty", folder, data, "--out", folder / "se.csv"]).seconds
     fit = partial(dcm.fit, visits, quiet=True, **options)
     errors = partial(dcm.uncertainty, fit().model, visits)
     default, precise = (

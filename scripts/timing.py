@@ -28,6 +28,7 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float
     output: str
+    cpu_seconds: float
 
 
 def command(
@@ -51,7 +52,12 @@ def command(
         output, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
         if status:
             raise subprocess.CalledProcessError(status, arguments)  # type: ignore[arg-type]
-        return Cost(time.perf_counter() - began, usage.ru_maxrss / 1024, output)
+        return Cost(
+            time.perf_counter() - began,
+            usage.ru_maxrss / 1024,
+            output,
+            usage.ru_utime + usage.ru_stime,
+        )
 
 
 def split(arguments: Sequence[object]) -> dict[str, float]:
