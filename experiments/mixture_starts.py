@@ -104,8 +104,9 @@ def main() -> None:
         "dcm itself selects by the marginal log-likelihood, in which the effects are integrated.",
         summarise(table),
         "We differ from the paper in two ways. Its algorithm separates the subtypes here from "
-        "every start, where the paper's `Random` and `Init` fail. The likely cause is [its "
-        "acceptance ratio as printed](mixture_printed.md), which we correct. And tempering "
+        "every start, where the paper's `Random` and `Init` fail. We correct its acceptance "
+        "ratio, and [without that](mixture_printed.md) they fail here too. But so does `gmm`, so "
+        "this is not the whole cause; the paper's cohort may also be harder. And tempering "
         "changes little: the starts differ in how far below the maximum the random walks stall, "
         "which the AUC hides.",
         "The paper does not give its cohort's parameters, so its log-likelihoods can be compared "

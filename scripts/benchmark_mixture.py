@@ -59,8 +59,8 @@ def main() -> None:
     page.write(
         "The speed of a mixture",
         "## The paper's algorithm",
-        f"The paper's {long:,} iterations on its Table 1 design took about five minutes. On "
-        f"`{pair.name}`, which has that design, they take **{ends[1]:.1f} s** from given "
+        "The paper's 4,000 iterations on its Table 1 design took about five minutes. On "
+        f"`{pair.name}`, which has that design, {long:,} take **{ends[1]:.1f} s** from given "
         f"parameters. With the single fit and the Gaussian mixture before them they take "
         f"{later:.1f} s, or {first:.1f} s with compilation. One iteration takes {each:.2f} ms"
         f"{ratio}. Iterations are timed by the difference between a long run and a short one.",
