@@ -1,10 +1,5 @@
-"""Time reading and checking a cohort, beside pandas.read_csv on the same file.
+"""Time reading and checking a cohort, beside pandas.read_csv on the same file."""
 
-python scripts/benchmark_reading.py > results/reading.md
-"""
-
-import os
-import platform
 import tempfile
 import time
 import tracemalloc
@@ -17,6 +12,7 @@ import pandas as pd
 
 from dcm.reading import Reading
 from dcm.tables import read_visits
+from experiments.output import study
 
 SEED, REPEATS = 0, 3
 
@@ -48,19 +44,11 @@ def peak_megabytes(job: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    print("# Reading and checking a cohort\n")
-    print(
-        f"`python scripts/benchmark_reading.py`: CPU time, best of {REPEATS}, 8 features, seed "
-        f"{SEED}. Python {platform.python_version()}, pandas {pd.__version__}, NumPy "
-        f"{np.__version__}, {platform.machine()} with {os.cpu_count()} cores. Memory is the peak "
-        "that tracemalloc sees while the file is read.\n"
-    )
-    print("| Rows | Order | read_csv, ms | File, ms | Ratio | DataFrame, ms | Memory, MB |")
-    print("| ---: | --- | ---: | ---: | ---: | ---: | ---: |")
+    run, rows = study(__file__), []
     cases = [(5_500, "sorted"), (100_000, "sorted"), (1_000_000, "sorted"), (1_000_000, "shuffled")]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "visits.csv")
-        for n_rows, order in cases:
+        for n_rows, order in cases[:1] if run.quick else cases:
             frame = cohort(n_rows)
             if order == "shuffled":
                 frame = frame.sample(frac=1, random_state=SEED, ignore_index=True)
@@ -71,10 +59,16 @@ def main() -> None:
                 partial(read_visits, frame, Reading()),
             ]
             bare, file, memory = 1e3 * np.min([list(map(seconds, jobs)) for _ in range(REPEATS)], 0)
-            print(
-                f"| {n_rows:,} | {order} | {bare:,.0f} | {file:,.0f} | {file / bare:.1f} "
-                f"| {memory:,.0f} | {peak_megabytes(jobs[1]):,.0f} |"
-            )
+            times = round(bare), round(file), round(file / bare, 1), round(memory)
+            rows.append((f"{n_rows:,}", order, *times, round(peak_megabytes(jobs[1]))))
+    columns = ["Rows", "Order", "read_csv, ms", "File, ms", "Ratio", "DataFrame, ms", "Memory, MB"]
+    run.write(
+        "Reading and checking a cohort",
+        f"CPU time, best of {REPEATS}, with 8 features. Memory is the peak that tracemalloc sees "
+        "while the file is read, which leaves out Arrow's buffers.",
+        pd.DataFrame(rows, columns=columns),
+        seeds=str(SEED),
+    )
 
 
 if __name__ == "__main__":
