@@ -69,7 +69,7 @@ def main() -> None:
                 row = judge(case, by, table["labels"].tolist())
                 rows.append(row | {"range of log-likelihoods": spread})
         if has_leaspy() and not page.quick:
-            job = case.leaspy_job | {"iterations": LEASPY_ITERATIONS}
+            job: dict[str, Any] = case.leaspy_job | {"iterations": LEASPY_ITERATIONS}
             runs = [leaspy(case.visits, seed=s, **job) for s in range(LEASPY_SEEDS)]
             ids = case.visits.iloc[:, 0].unique()
             rows.append(judge(case, "Leaspy", [[run["labels"][x] for x in ids] for run in runs]))

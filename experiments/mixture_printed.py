@@ -27,7 +27,7 @@ def main() -> None:
     def measure(fit: dcm.Fit, place: dict[str, Any]) -> dict[str, float]:
         return {"auc": truth.auc(cohorts[place["cohort"]].effects["true_subtype"], fit.subjects)}
 
-    options = truth.PLAIN | {"sources": 2, "subtypes": 2, "single_noise": True}
+    options: dict[str, Any] = truth.PLAIN | {"sources": 2, "subtypes": 2, "single_noise": True}
     with patch("dcm.search.estimator.Gibbs", Printed):
         table = dcm.sweep(
             {seed: cohort.visits for seed, cohort in cohorts.items()},

@@ -26,7 +26,7 @@ def counts_found(design: str, cohorts: dict[int, truth.Simulated]) -> dict[str, 
         return {"fit": agreement(seed, fit.subjects), "truth": by_truth}
 
     model, visits = cohorts[0].model, {seed: x.visits for seed, x in cohorts.items()}
-    options = truth.PLAIN | {"sources": model.n_sources, "subtypes": "auto"}
+    options: dict[str, Any] = truth.PLAIN | {"sources": model.n_sources, "subtypes": "auto"}
     table = dcm.sweep(visits, measure=measure, **options)
     return {
         "design": design,

@@ -77,10 +77,14 @@ def main() -> None:
     visits, parts = {seed: cohort.visits for seed, cohort in cohorts.items()}, []
     starts = {"random": "random", "single": "single", "gmm": "gmm", "true": cohorts[0].model}
     for algorithm, name in METHODS.items():
-        options = truth.PLAIN | {"sources": 2, "single_noise": True, "algorithm": algorithm}
+        options: dict[str, Any] = truth.PLAIN | {
+            "sources": 2,
+            "single_noise": True,
+            "algorithm": algorithm,
+        }
         options |= {"measure": measure, "iterations": iterations if algorithm == "gibbs" else None}
         single = dcm.sweep(visits, {"amplitude": {"no": 0.0}}, **options).assign(start="one group")
-        grid = {"start": starts, "amplitude": {"no": 0.0, "yes": 1.0}}
+        grid: dict[str, Any] = {"start": starts, "amplitude": {"no": 0.0, "yes": 1.0}}
         parts += [
             x.assign(by=name) for x in (single, dcm.sweep(visits, grid, subtypes=2, **options))
         ]

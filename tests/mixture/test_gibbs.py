@@ -10,6 +10,7 @@ from scipy.stats import norm
 from dcm.cohort import Cohort
 from dcm.compiler import program
 from dcm.geometry import Logistic
+from dcm.model.effects import from_effects
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters
 from dcm.outcomes import Gaussian
@@ -234,3 +235,18 @@ def test_the_gain_is_whole_during_burn_in_and_then_meets_the_robbins_monro_condi
     assert (gain[:10] == 1).all()
     assert (np.diff(gain[9:]) < 0).all()
     assert 0.5 < np.log(gain[999] / gain[9999]) / np.log(10) <= 1
+
+
+def test_the_sampler_sees_the_one_likelihood(pair, cohort):
+    fitted = pair.model.fitted
+    gibbs = Gibbs(fitted.likelihood)
+    batch = gibbs.pack(fitted.cohort(pair.model.read(cohort))).batch(0)
+    effects = np.random.default_rng(5).normal(0, 0.5, (2, len(batch.present), 3))
+
+    @program()
+    def both(theta, effects, batch):
+        subtypes, z = gibbs.likelihood.subtypes(theta), from_effects(effects, batch.subjects)
+        expected = jax.vmap(gibbs.likelihood.log_data, (0, 0, None))(subtypes, z, batch)
+        return gibbs.log_data(subtypes, effects, batch), expected
+
+    np.testing.assert_allclose(*both(fitted.parameters, effects, batch))
