@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from dcm.api.compare import compare
     from dcm.api.demo import demo
     from dcm.api.fit import Fit, check, fit
-    from dcm.api.model import Model, load
+    from dcm.api.model import Model, load, personalize, predict, score, show, simulate
     from dcm.api.report import report
     from dcm.api.subtypes import lrt, stability
     from dcm.api.sweep import sweep
@@ -35,7 +35,12 @@ __all__ = [
     "fit",
     "load",
     "lrt",
+    "personalize",
+    "predict",
     "report",
+    "score",
+    "show",
+    "simulate",
     "stability",
     "stage",
     "sweep",
@@ -54,7 +59,7 @@ _HOMES = {
     "api.uncertainty": ["uncertainty", "stage"],
     "api.demo": ["demo"],
     "api.fit": ["Fit", "check", "fit"],
-    "api.model": ["Model", "load"],
+    "api.model": ["Model", "load", "personalize", "predict", "score", "show", "simulate"],
     "options": ["Fitting"],
     "reading": ["Reading"],
 }

@@ -46,7 +46,10 @@ class Journal:
             flat: Any = {f"{n}/{k}": x for n, own in self.saved.items() for k, x in own.items()}
             np.savez(buffer := io.BytesIO(), identity=self.identity, **flat)
             write_files({self.path: buffer.getvalue()})
-            self.fresh, self.due = {}, (now := time.monotonic()) + max(INTERVAL, PAUSES * (now - began))
+            self.fresh, self.due = (
+                {},
+                (now := time.monotonic()) + max(INTERVAL, PAUSES * (now - began)),
+            )
 
     def _read(self, path: Path) -> dict[str, Arrays]:
         try:
@@ -84,6 +87,9 @@ def resumable(path: str | Path | None, *identity: object, writes: bool = True) -
     token = _current.set(Journal(Path(path), digest, writes))
     try:
         yield
+    except InputError:  # its remedy will be other settings, which the checkpoint would bar
+        Path(path).unlink(missing_ok=True)
+        raise
     finally:
         _current.reset(token)
     if writes:

@@ -3,11 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
+from os import PathLike
 from typing import Any, NamedTuple
 
 from dcm.errors import InputError
@@ -117,7 +118,11 @@ class Fitting:
 
     def __post_init__(self) -> None:
         share = self.share.split(",") if isinstance(self.share, str) else self.share or ()
-        object.__setattr__(self, "share", tuple(share))
+        object.__setattr__(self, "share", tuple(share) if isinstance(share, Iterable) else (share,))
+        for name in ("single_noise", "shared_speed", "left_truncated"):
+            object.__setattr__(self, name, bool(getattr(self, name)))
+        if not isinstance(self.checkpoint, str | PathLike | None):
+            raise InputError(f"--checkpoint is the path of a file, not {self.checkpoint!r}.")
         for part in self.share:
             check_choice("share", part, ("noise", "trajectory"))
         if not hasattr(self.geometry, "link"):

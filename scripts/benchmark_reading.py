@@ -1,7 +1,6 @@
 """Time reading and checking a cohort, beside pandas.read_csv on the same file."""
 
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +12,7 @@ import pandas as pd
 from dcm.reading import Reading
 from dcm.tables import read_visits
 from experiments.output import study
+from scripts.timing import seconds
 
 SEED, REPEATS = 0, 3
 
@@ -27,12 +27,6 @@ def cohort(n_rows: int) -> pd.DataFrame:
     values[rng.random(stage.shape) < 0.2] = np.nan
     features = {f"f{k + 1}": column.round(5) for k, column in enumerate(values.T)}
     return pd.DataFrame({"id": [f"S{i}" for i in subject], "age": age.round(4), **features})
-
-
-def seconds(job: Callable[[], object]) -> float:
-    start = time.process_time()
-    job()
-    return time.process_time() - start
 
 
 def peak_megabytes(job: Callable[[], object]) -> float:
@@ -64,7 +58,7 @@ def main() -> None:
     columns = ["Rows", "Order", "read_csv, ms", "File, ms", "Ratio", "DataFrame, ms", "Memory, MB"]
     run.write(
         "Reading and checking a cohort",
-        f"CPU time, best of {REPEATS}, with 8 features. Memory is the peak that tracemalloc sees "
+        f"Wall time, best of {REPEATS}, with 8 features. Memory is the peak that tracemalloc sees "
         "while the file is read, which leaves out Arrow's buffers.",
         pd.DataFrame(rows, columns=columns),
         seeds=str(SEED),

@@ -67,7 +67,8 @@ def main() -> None:
     run.write(
         "Scale",
         "`dcm fit --range 0:1 --outcome gaussian` with the true number of sources, as a whole "
-        "process with nothing cached, from a Parquet file. CPU time adds up all cores. The last column is dcm's own marginal "
+        "process with nothing cached, from a Parquet file. CPU time adds up all cores. "
+        "The last column is dcm's own marginal "
         "log-likelihood, with the same draws for the fit and the truth.",
         pd.DataFrame(rows),
         seeds=f"{SEED} for cohorts, 0 for fits",

@@ -10,10 +10,11 @@ import pandas as pd
 from dcm.api.fit import FILES, Fit, fit
 from dcm.api.model import load
 from dcm.api.report import report
+from dcm.errors import InputError
 from dcm.files import check_writable, write_files
 from dcm.tables import to_csv
 
-VISITS, REPORT = "visits.csv", "report.html"
+VISITS, REPORT = "demo_visits.csv", "report.html"
 RANGES = {"memory": (30, 0), "language": (40, 0), "mobility": (100, 0), "dependence": (0, 20)}
 
 
@@ -56,6 +57,9 @@ def demo(seed: int = 0, out: str | Path | None = None) -> Fit:
     """
     if out is not None:
         check_writable(Path(out) / name for name in (*FILES, VISITS, REPORT))
+        taken = [name for name in (*FILES, REPORT) if (Path(out) / name).exists()]
+        if taken and not (Path(out) / VISITS).exists():
+            raise InputError(f"{out} holds a {taken[0]} that no demo wrote. Choose another --out.")
     visits = demo_visits(seed=seed)
     result = fit(visits, ranges=RANGES, sources=1, subtypes=2, seed=seed)
     if out is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -196,3 +196,20 @@ def load(source: str | Path | dict[str, Any] | Model) -> Model:
     if not isinstance(source, str | Path | dict):
         raise InputError(f"A model is a path or a dict of parameters, not {type(source).__name__}.")
     return Model(read_record(source))
+
+
+def _function(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method of `Model`, for anything that `load` takes."""
+
+    @wraps(method)
+    def function(model: Any, *arguments: Any, **options: Any) -> Any:
+        return method(load(model), *arguments, **options)
+
+    return function
+
+
+show = _function(Model.show)
+score = _function(Model.score)
+personalize = _function(Model.personalize)
+predict = _function(Model.predict)
+simulate = _function(Model.simulate)

@@ -45,8 +45,8 @@ def run(file: Path, /) -> None:
 
 def _flags(name: str, value: Any) -> Iterator[str]:
     flag, joint = (
-        REPEATED.get(name, "--" + name.replace("_", "-")),
-        ":" if name == "ranges" else ",",
+        (REPEATED | {"thresholds": "--threshold"}).get(name, "--" + name.replace("_", "-")),
+        ":" if name in ("ranges", "entry") else ",",
     )
 
     def text(x: Any) -> str:

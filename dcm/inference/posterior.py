@@ -32,7 +32,7 @@ class Posterior:
 
     @cached_property
     def basic(self) -> "Posterior":
-        """Less the replicates that only a total needs, whose number depends on the cohort's size."""
+        """Less the replicates that only a total needs, whose number depends on the cohort."""
         return _first(self, self.n_basic)
 
     @cached_property

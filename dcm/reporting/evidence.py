@@ -49,7 +49,9 @@ class Evidence:
 
     @cached_property
     def is_fitted_cohort(self) -> bool:
-        return design_of(self.everyone) == self.fitted.record.design
+        visits = self.everyone
+        has_waits = (np.diff(visits.times)[np.diff(visits.subject) == 0] > 0).any()
+        return has_waits and design_of(visits) == self.fitted.record.design
 
     @cached_property
     def posterior(self) -> Posterior:

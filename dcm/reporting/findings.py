@@ -13,7 +13,7 @@ MOST_DOTS = 1500
 
 
 def subtype_label(fitted: Fitted, c: int) -> str:
-    return f"Subtype {c + 1} ({fitted.weights[c]:.0%})"
+    return f"Subtype {c + 1} ({fitted.shares[c]:.0%})"
 
 
 def legend(ax: Axes) -> None:

@@ -122,8 +122,8 @@ def covariate_sentences(fitted: Fitted, own: dict[str, np.ndarray], is_first: bo
         who = f"For each unit of {term.column}"
         if term.level is not None:
             who = f"With {term_name(term.column, term.level)} rather than {term.reference}"
-        elif np.isclose(term.scale**2, term.centre * (1 - term.centre)):  # coded as 0 and 1
-            who = f"With {term.column}=1 rather than 0"
+        elif (low := term.lower_code) is not None:
+            who = f"With {term.column}={low + 1} rather than {low}"
         parts = [
             f"onset is {duration(fitted, abs(shift), 2)} {'later' if shift > 0 else 'earlier'}",
             f"progression is {rounded(100 * abs(pace - 1), 2)}% "
@@ -171,7 +171,7 @@ class Account(NamedTuple):
 def accounts(fitted: Fitted) -> list[Account]:
     return [
         Account(
-            f"Subtype {c + 1}, {own['weight']:.0%} of subjects" * (len(fitted.weights) > 1),
+            f"Subtype {c + 1}, {fitted.shares[c]:.0%} of subjects" * (len(fitted.weights) > 1),
             [
                 order_sentence(fitted, table),
                 spread_sentence(fitted, own),

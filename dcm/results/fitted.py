@@ -126,6 +126,11 @@ class Fitted:
         log_weights = self.parameters.log_weight[:, 0]
         return np.exp(log_weights - np.logaddexp.reduce(log_weights))
 
+    @property
+    def shares(self) -> np.ndarray:
+        """Of the whole cohort."""
+        return np.array(self.record.shares) if self.record.shares else self.weights
+
     def moved(self, parameters: Parameters) -> "Fitted":
         return Fitted(replace(self.record, parameters=parameters._asdict()))
 

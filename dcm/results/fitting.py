@@ -116,7 +116,7 @@ def _as_start(
     )
     if not alike:
         raise InputError(
-            "The model given to --start must have the features, ranges, outcomes, geometry, "
+            "The model given to --start must have the features, directions, outcomes, geometry, "
             "covariates and events of this fit."
         )
     start, ratio = start.pick(np.arange(start.n_subtypes)), given.record.unit / unit
@@ -129,7 +129,9 @@ def _as_start(
 
 
 def to_fitted(task: Task, estimate: Estimate, origin: float, unit: float) -> Fitted:
-    order = np.argsort(-estimate.parameters.log_weight[:, 0], kind="stable")
+    log_odds = estimate.parameters.log_weight @ estimate.estimator.cohort.subjects.design.T
+    shares = np.exp(log_odds - np.logaddexp.reduce(log_odds)).mean(1)
+    order = np.argsort(-shares, kind="stable")
     parameters, free = (
         x.with_sources(estimate.n_sources).reorder(order)._asdict()
         for x in (estimate.parameters, estimate.free)
@@ -147,6 +149,7 @@ def to_fitted(task: Task, estimate: Estimate, origin: float, unit: float) -> Fit
             estimate.estimator.cohort.shape,
             task.options.settings | ({"start": "model"} if task.start else {}),
             task.outcomes,
+            shares=tuple(shares[order].tolist()) if task.visits.schema.terms else (),
         )
     )
 
@@ -169,7 +172,10 @@ def _fit(task: Task, data_hash: str) -> Result:
     posterior = fitted.infer(cohort)
     figures = score(fitted, visits, posterior)
     offset = float(np.sort(fitted.log_jacobian(visits)).sum())
-    compared = [best, *(x for x in search.found.values() if x is not best and x.is_scored)]
+    compared = [
+        best,
+        *(x for x in search.found.values() if x is not best and x.is_scored and x.bic < np.inf),
+    ]
     selection = sorted(
         (_criteria(x, posterior if x is best else x.posterior, offset) for x in compared),
         key=lambda row: (row["subtypes"], row["sources"]),
@@ -183,7 +189,7 @@ def _fit(task: Task, data_hash: str) -> Result:
         "n_sources": best.n_sources,
         "n_parameters": best.n_parameters,
         **figures,
-        "bic": best.n_parameters * float(np.log(len(visits.ids))) - 2 * figures["log_likelihood"],
+        "bic": best.bic_at(figures["log_likelihood"]),
         "converged": bool(best.converged),
         "n_iterations": len(best.trace),
         "notes": [*notes, *visits.notes],
@@ -205,7 +211,7 @@ def _criteria(estimate: Estimate, posterior: Posterior, offset: float) -> dict[s
     membership, n = np.sort(posterior.membership, 0), len(posterior.membership)
     entropy = float(-(membership * np.log(membership + 1e-300)).sum())
     log_likelihood = float(np.sort(posterior.log_likelihood).sum()) + offset
-    bic = estimate.n_parameters * float(np.log(n)) - 2 * log_likelihood
+    bic = estimate.bic_at(log_likelihood)
     c = membership.shape[1]
     return {
         "subtypes": c,

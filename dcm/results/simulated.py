@@ -37,8 +37,8 @@ def draw_covariates(rng: np.random.Generator, terms: tuple[Term, ...], n: int) -
     for column in dict.fromkeys(term.column for term in terms):
         own = [j for j, term in enumerate(terms) if term.column == column]
         centres, scale = np.array([terms[j].centre for j in own]), terms[own[0]].scale
-        is_indicator = np.isclose(scale**2, centres[0] * (1 - centres[0]), rtol=0.03)
-        if terms[own[0]].level is not None or is_indicator:
+        if terms[own[0]].level is not None or terms[own[0]].lower_code is not None:
+            centres %= 1
             level = np.searchsorted(centres.cumsum(), rng.random(n))
             covariates[:, own] = (np.eye(len(own) + 1)[level, :-1] - centres) / scale
         else:

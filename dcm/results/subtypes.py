@@ -100,7 +100,7 @@ def stability_table(fitted: Fitted, task: Task, count: int) -> pd.DataFrame:
         search, origin, unit = prepare(resampled)
         refit = to_fitted(resampled, search.best(), origin, unit)
         counterpart, jaccard = match(labels, labels_by(refit), c)
-        return [jaccard, refit.weights[counterpart]]
+        return [jaccard, refit.shares[counterpart]]
 
     labels = labels_by(fitted)
     jaccard, weights = np.array(list(replicate(draw, task.options.seed, count))).swapaxes(0, 1)
@@ -111,7 +111,7 @@ def stability_table(fitted: Fitted, task: Task, count: int) -> pd.DataFrame:
             "jaccard": jaccard.mean(0),
             "jaccard_se": jaccard.std(0, ddof=1) / np.sqrt(count),
             "dissolved": (jaccard <= DISSOLVED).mean(0),
-            "weight": fitted.weights,
+            "weight": fitted.shares,
             "weight_sd": weights.std(0, ddof=1),
         }
     )

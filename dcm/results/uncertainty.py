@@ -17,7 +17,6 @@ from dcm.tables.wording import listed
 
 ENDS = np.array([0.025, 0.975])
 POSITIVE = "v0|sigma_.*|noise_.*|hazard_slope|hazard_bend"
-TESTED = "effect_on_.*|hazard_xi|hazard_sources|lead_time"
 MOST_VAGUE = 0.5  # share of a variance that the weak priors may account for
 WIDEST_LOG = 1.5  # standard error of a log or logit, past which a normal law says nothing
 N_ORDERS = 2000
@@ -105,8 +104,7 @@ def _intervals(rows: _Rows, sampling: Sampling) -> pd.DataFrame:
     identified = ~is_vague & ~((is_log | is_logit) & (spread > WIDEST_LOG))
     if repeats.size:
         se, ends = repeats.std(1, ddof=1), np.quantile(repeats, ENDS, 1, method="weibull").T
-    p_value = pd.Series(2 * ndtr(-np.abs(value) / (se + 1e-300)), table.index, "Float64")
-    p_value = p_value.where(name.str.fullmatch(TESTED) & identified)
+    p_value = np.where(identified, 2 * ndtr(-np.abs(value) / (se + 1e-300)), 1.0)
     return table.assign(se=se, lower=ends[:, 0], upper=ends[:, 1]).assign(
         p_value=p_value, identified=identified
     )
@@ -136,6 +134,7 @@ def _order(ordered: _Rows, identified: pd.Series) -> pd.DataFrame:
         se=places.std(1),
         lower=np.minimum(lower, place),
         upper=np.maximum(upper, place),
+        p_value=1.0,
         identified=identified,
     )
 

@@ -102,7 +102,7 @@ class Run:
             self.advance(schedule, self.k + 1)
         if patience.average and self.is_finite:
             needed = math.ceil(np.nan_to_num(self.window()[1]) / (LOSS_PER_PARAMETER * n_free))
-            # The window's own mean will do if it has iterates enough, and no ridge bends between them.
+            # The window's mean will do if it has iterates enough, and no ridge bends between them.
             window = self.trace.position[-self.width :]
             is_near = np.ptp(window, axis=0).max() < self.algorithm.straight_within
             if needed <= self.width and is_near and not drifting:

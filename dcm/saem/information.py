@@ -79,7 +79,7 @@ def _second_control(
 def _of_observations(
     likelihood: Likelihood, subtype: Subtype, proposal: Proposal, share: Array, batch: Batch
 ) -> tuple[Array, Array, Array]:
-    """Curvatures: row by row (d, p, p), row by whitened z (n, m, d p), and noise by noise (d, s, s)."""
+    """Curvatures of the rows (d, p, p), rows by whitened z (n, m, d p), and noise (d, s, s)."""
     (n, m), r = proposal.centre.shape, likelihood.n_form
     scores, by_row, by_z = likelihood.jacobians(
         subtype, proposal.centre[batch.subject], batch.offset

@@ -64,8 +64,12 @@ class Estimate:
 
     @property
     def bic(self) -> float:
+        bic = self.bic_at(self.posterior.log_likelihood.sum())
+        return bic if np.isfinite(bic) else np.inf
+
+    def bic_at(self, log_likelihood: float) -> float:
         penalty = self.n_parameters * np.log(self.estimator.cohort.n_subjects)
-        return float(np.nan_to_num(penalty - 2 * self.posterior.log_likelihood.sum(), nan=np.inf))
+        return float(penalty - 2 * log_likelihood)
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 """Models that dcm did not save: the papers' parameters, and Leaspy's files."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def _names(document: dict[str, Any]) -> list[str]:
     return names
 
 
-def from_papers(document: dict[str, Any]) -> Record:
+def from_papers(document: dict[str, Any], columns: tuple[str, str] = ("id", "age")) -> Record:
     """The form that `dcm show --json` prints for Gaussian logistic and linear models."""
     names, subtypes = _names(document), document["subtypes"]
     geometry, d = document.get("geometry", "logistic"), len(names)
@@ -41,6 +42,8 @@ def from_papers(document: dict[str, Any]) -> Record:
     best, worst = _numbers(document, "best", d), _numbers(document, "worst", d)
     if (best == worst).any():
         raise InputError("the fields best and worst must differ")
+
+    subtypes = sorted(subtypes, key=lambda subtype: -_numbers(subtype, "weight", 1)[0])
 
     def each(name: str, size: int, positive: bool = True) -> np.ndarray:
         return np.stack([_numbers(subtype, name, size, positive) for subtype in subtypes])
@@ -74,10 +77,17 @@ def from_papers(document: dict[str, Any]) -> Record:
     free = {name: np.ones_like(x) for name, x in parameters.items()}
     free["mean"][..., 1:] = 0
     ends = zip(names, best.tolist(), worst.tolist(), strict=True)
+    features = [Feature(*end, asked=True) for end in ends]
+    if geometry == "linear":  # a line need not stay within its range
+        reach = rate * sigma_tau / unit + np.linalg.norm(shifts, axis=2)
+        spans = best + (worst - best) * np.r_[p0 - reach, p0 + reach]
+        lows, highs = spans.min(0).tolist(), spans.max(0).tolist()
+        features = [
+            replace(f, low=a, high=b) for f, a, b in zip(features, lows, highs, strict=True)
+        ]
     schema = Schema(
-        "id",
-        "age",
-        tuple(Feature(*end, asked=True) for end in ends),
+        *columns,
+        tuple(features),
         first_time=origin - 5 * unit,
         last_time=origin + 5 * unit,
     )
@@ -111,4 +121,4 @@ def from_leaspy(document: dict[str, Any]) -> Record:
         "noise_std": np.broadcast_to(_numbers(saved, "noise_std", n_noises, True), d),
     }
     scale = {"features": names, "best": [0] * d, "worst": [1] * d}
-    return from_papers(scale | {"geometry": kind, "subtypes": [subtype]})
+    return from_papers(scale | {"geometry": kind, "subtypes": [subtype]}, ("ID", "TIME"))

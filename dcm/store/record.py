@@ -50,6 +50,7 @@ class Record:
     settings: dict[str, Any] = field(default_factory=dict)  # the options of the fit
     outcomes: dict[str, Any] = field(default_factory=dict)  # fields of any from outside dcm
     history: dict[str, Any] = field(default_factory=dict)  # how the fit went; it names no one
+    shares: tuple[float, ...] = ()  # of the cohort in each subtype, where covariates bear on them
 
 
 def to_json(record: Record) -> str:
@@ -141,6 +142,7 @@ def _build(document: dict[str, Any]) -> Record:
         dict(document["settings"]),
         dict(document["outcomes"]),
         dict(document["history"]),
+        tuple(map(float, document["shares"])),
     )
     check_shapes(record)
     return record

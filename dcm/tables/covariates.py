@@ -1,6 +1,5 @@
 """Turn covariates into centred columns of numbers, one row per subject."""
 
-import math
 from collections.abc import Sequence
 from itertools import compress
 
@@ -107,8 +106,7 @@ def _new_numeric(rows: Rows, column: str, term: Term, reading: Reading) -> np.nd
     by_row = read_values(rows, column, reading, censored=False)
     values, cells = per_subject(rows, column, by_row, FLAG), by_row[rows.position]
     far = np.abs(cells - term.centre) > FARTHEST * term.scale
-    lower, share = divmod(term.centre, 1)
-    if math.isclose(term.scale**2, share * (1 - share)):  # as only a coding like 0/1 or 1/2 has
+    if (lower := term.lower_code) is not None:
         far = ~np.isin(cells, [lower, lower + 1]) & ~np.isnan(cells)
     elif len(np.unique(rows.subject[far])) <= len(values) / FARTHEST**2:
         # A skewed tail lies far out in the fitted data too, but holds no more subjects than this.

@@ -56,10 +56,10 @@ def load_delimited(path: Path, reading: Reading, roles: Sequence[Role]) -> Table
     def parse(body: bytes, skip: int) -> pd.DataFrame:
         return arrow_csv.read_csv(
             pa.BufferReader(body),
-            arrow_csv.ReadOptions(column_names=names, skip_rows=skip, use_threads=False),
+            arrow_csv.ReadOptions(column_names=names, skip_rows=skip),
             arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=b'"' in body),
             options,
-        ).to_pandas(date_as_object=False, split_blocks=True, use_threads=False)
+        ).to_pandas(date_as_object=False, split_blocks=True)
 
     try:
         # Nearly every file has one full row on each line, and no quote after a space.

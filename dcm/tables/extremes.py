@@ -73,7 +73,11 @@ def find_codes(tally: Tally, known: Pair | None) -> list[float]:
         high = levels[k]
     below = np.flatnonzero(levels < low)[::-1]
     # A scale such as -2 to 2 runs on through zero; a score that is never negative does not.
-    centred = not known and high <= -3 * levels[0] and (np.diff(levels[: first + 1]) == 1).all()
+    centred = bool(
+        not known and high <= -3 * levels[0] and (np.diff(levels[: first + 1]) == 1).all()
+    )
+    # So does noise that overshoots both ends of a known range.
+    centred |= bool(known and high > known[1] and (np.diff(levels[: len(below) + 1]) == 1).all())
     for k in below:
         if stands_apart(k, low - levels[k]) or (levels[k] < 0 <= low and not centred):
             codes += levels[: k + 1].tolist()

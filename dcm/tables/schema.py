@@ -1,5 +1,6 @@
 """What reading gives: the columns and scales that a model remembers, and checked visits."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -89,6 +90,12 @@ class Term:
     reference: str | None
     centre: float
     scale: float
+
+    @property
+    def lower_code(self) -> int | None:
+        """Of a numeric covariate coded like 0/1 or 1/2, which its mean and spread give away."""
+        lower, share = divmod(self.centre, 1)
+        return int(lower) if math.isclose(self.scale**2, share * (1 - share)) else None
 
 
 @dataclass(frozen=True)

@@ -62,13 +62,23 @@ def check_wild(rows: Rows, name: str, values: np.ndarray, tally: Tally, log: boo
 
 
 def check_range(
-    rows: Rows, name: str, values: np.ndarray, tally: Tally, known: Pair, slack: float, whose: str
+    rows: Rows,
+    name: str,
+    values: np.ndarray,
+    tally: Tally,
+    known: Pair,
+    slack: float,
+    whose: str,
+    robust: bool,
 ) -> None:
-    """Noise may carry values past the `known` range: by a gap of up to `slack` times its width."""
+    """Noise may carry values past the `known` range: by a gap of up to `slack` times its width.
+
+    A `robust` outcome expects outliers, so only a column on another scale is refused.
+    """
     margin = 2 * slack * (known[1] - known[0])
     ends = (known[0] - margin, known[1] + margin)
     if tally.counts[_outside(tally.levels, ends)].sum() <= 0.25 * tally.counts.sum():
-        ends = fences_around(tally, known, slack)
+        ends = (-np.inf, np.inf) if robust else fences_around(tally, known, slack)
     if _outside(tally.levels, ends).any():
         raise InputError(
             f"{cited_cells(rows, name, values, _outside(values, ends))}, outside {whose} range "
@@ -82,7 +92,9 @@ def check_on_scale(
 ) -> None:
     """For new visits. With no declared range, `known` is only what one cohort happened to show."""
     slack = 10.0 if feature.log else 0.5 if feature.declared else 1.0
-    check_range(rows, name, values, tally, known, slack, "the model's")
+    check_range(
+        rows, name, values, tally, known, slack, "the model's", feature.outcome == "student"
+    )
     # Scores divided by their maximum fall inside the model's range, at one end of it.
     fractions = np.count_nonzero(tally.levels % 1)
     if abs(feature.median or 0) >= 5 and fractions >= 3 and np.abs(tally.levels).max() <= 1.2:

@@ -15,7 +15,7 @@ from dcm.tables.covariates import read_covariates, read_new_covariates
 from dcm.tables.events import read_events
 from dcm.tables.extremes import Tally
 from dcm.tables.features import Columns, choose_features, model_features
-from dcm.tables.kinds import settle_outcomes
+from dcm.tables.kinds import named_outcomes, settle_outcomes
 from dcm.tables.long import find_long, widen
 from dcm.tables.names import fold, require_all
 from dcm.tables.noise import settle_growth
@@ -51,12 +51,12 @@ def read_visits(data: Data, reading: Reading) -> Visits:
     if clock.column not in real:
         screening.check_times(rows)
     tallies = _screen(rows, columns, sides, known, logged, real)
+    robust = [name for name, kind in named_outcomes(reading, columns).items() if kind == "student"]
     for name in [name for name in columns if name not in real]:
         if name in known:
-            screening.check_range(
-                rows, name, columns[name], tallies[name], known[name], 0.25, "its declared"
-            )
-        else:
+            own = columns[name], tallies[name], known[name]
+            screening.check_range(rows, name, *own, 0.25, "its declared", name in robust)
+        elif name not in robust:
             screening.check_wild(rows, name, columns[name], tallies[name], name in logged)
 
     features = find_scales(rows, columns, tallies, ranges, logged)
@@ -114,6 +114,8 @@ def read_new_visits(data: Data, schema: Schema, reading: Reading) -> Visits:
 
 def read_times(at: Data, schema: Schema, reading: Reading, visits: Visits | None = None) -> Times:
     """Read the ids and times to forecast at. `visits` supplies birth dates and ages at entry."""
+    if visits is not None and visits.origins is not None:  # the times need not repeat them
+        reading = replace(reading, entry_age=None, birth_date=None, time_unit=None)
     rows = read_rows(at, _for_model(reading, schema), schema, visits)
     column = rows.clock.column
     if (untimed := np.isnan(rows.times)).any():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import dcm
-from dcm.api.demo import demo_visits
+from dcm.api.demo import RANGES, demo_visits
 
 
 @pytest.fixture(scope="module")
@@ -82,3 +82,13 @@ def test_every_operation_works(table, case, tmp_path):
 def test_a_combination_with_no_meaning_is_refused(table, options, name):
     with pytest.raises(dcm.InputError, match=name):
         dcm.fit(table, features="language,mobility", **options)
+
+
+def test_shares_and_simulations_follow_a_covariate_coded_1_and_2(visits, two_subtypes):
+    rng, subjects = np.random.default_rng(0), two_subtypes.subjects.set_index("id")
+    sex = 1 + ((subjects.subtype == 2) & (rng.random(200) < 0.9) | (rng.random(200) < 0.03))
+    table = visits.assign(sex=visits.id.map(sex))
+    fit = dcm.fit(table, ranges=RANGES, covariates="sex", subtypes=2, sources=1, quiet=True)
+    assert f"Subtype 2, {fit.subjects.p_subtype_2.mean():.0%} of subjects" in str(fit)
+    assert "With sex=2 rather than 1" in str(fit)
+    assert set(dcm.simulate(fit.model, 50).sex) == {1, 2}

@@ -59,3 +59,16 @@ def test_other_forms_of_a_file_give_the_same_paces(fit_input, name):
     np.testing.assert_allclose(
         fit_input(name).subjects.xi, fit_input("clean").subjects.xi, atol=0.01
     )
+
+
+def test_a_robust_outcome_accepts_the_outliers_that_others_refuse(visits):
+    table = visits.assign(memory=visits.memory.mask(visits.index == 7, 81.3))
+    with pytest.raises(dcm.InputError, match=r"81\.3"):
+        dcm.check(table, ranges={"memory": (30, 0)})
+    assert dcm.check(table, ranges={"memory": (30, 0)}, outcome="student").n_visits == len(table)
+
+
+def test_whole_numbers_that_overshoot_both_ends_are_no_missing_codes(visits):
+    noisy = (visits.memory + np.random.default_rng(0).normal(0, 1.5, len(visits))).round()
+    found = dcm.check(visits.assign(memory=noisy), ranges={"memory": (30, 0)})
+    assert found.features.lowest[0] == noisy.min() < -1

@@ -109,3 +109,8 @@ def test_the_callers_jax_settings_are_left_alone(two_subtypes):
     import jax.numpy as jnp
 
     assert jnp.zeros(1).dtype == "float32"
+
+
+def test_the_demo_spares_the_results_of_a_real_fit(dcm, two_subtypes):
+    two_subtypes.save("results")
+    assert "no demo wrote" in dcm("demo --out results", status=2)

@@ -78,3 +78,10 @@ def test_leaspys_models_give_leaspys_values(shared, name):
 def test_another_kind_of_leaspy_model_is_refused_by_name():
     with pytest.raises(dcm.InputError, match="'joint'"):
         dcm.load({"leaspy_version": "2.1.0", "name": "joint"})
+
+
+def test_a_leaspy_model_reads_time_and_not_the_age_at_entry(shared):
+    table = pd.read_csv(shared / "data/leaspy/alzheimer.csv").head(40)
+    table["AGE"] = table.groupby("ID").TIME.transform("first")
+    model = dcm.load(shared / "data/leaspy/logistic_univariate.json")
+    np.testing.assert_array_equal(model.read(table).times, table.TIME)
