@@ -155,8 +155,8 @@ def main() -> None:
         f"The cold fit peaks at {max(x.megabytes for x in cold):.0f} MB. The referee scores it "
         f"{ours - true:+.1f} against the truth, and Leaspy's {lengths[-1]:,} iterations "
         f"{curve[-1][1]:+.1f}. It takes {fit.summary['n_iterations']} iterations of "
-        f"{1000 * iteration:.1f} ms, each as long as {iteration / bare:.0f} bare evaluations of the "
-        f"likelihood ({1000 * bare:.2f} ms).",
+        f"{1000 * iteration:.1f} ms, each as long as {iteration / bare:.0f} bare evaluations of "
+        f"the likelihood ({1000 * bare:.2f} ms).",
         seeds=f"{SEED} and {SEED + 1} for cohorts, 0 for fits",
         figure=figure,
     )
