@@ -15,7 +15,7 @@ from experiments.metric_direct import draw_curves
 Surface = Callable[[np.ndarray, np.ndarray], np.ndarray]
 T0, SIGMA_TAU, SIGMA_XI, NOISE = 70.0, 15.0, 0.5, 0.02
 FIT = {"ranges": (0, 1), "outcome": "gaussian", "single_noise": True, "quiet": True}
-PAPER = {"kernel": "paper", "delta": 0.2}
+PAPER = {"geometry": "learned", "kernel": "paper", "delta": 0.2}
 ENGINEERING_SEED = 99
 
 
@@ -89,13 +89,15 @@ def oracle(surface: Surface, visits: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["tau", "xi", "log_likelihood"])
 
 
-def engineered() -> Surface:
+def engineered(iterations: int | None = None, **options: float) -> Surface:
     """The Exp-parallel curves of the paper's kernel, fitted to noisy copies of `shapes`.
 
     They are drawn by one Exp for each point of a fine grid, and not from the fit's table.
     """
     visits = simulate(shapes, ENGINEERING_SEED, noise=0.005).visits
-    fitted = dcm.fit(visits, sources=1, geometry="learned", **PAPER, **FIT).model.fitted
+    fitted = dcm.fit(
+        visits, sources=1, iterations=iterations, **PAPER, **FIT, **options
+    ).model.fitted
     bent, sources = np.linspace(-5, 5, 501), np.linspace(-5, 5, 51)
     stages = np.repeat(5 * np.sinh(bent), len(sources)) / fitted.record.unit
     points = stages, np.tile(sources, len(bent))[:, None]

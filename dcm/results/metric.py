@@ -34,7 +34,8 @@ def geometry_of(options: Fitting, visits: Visits) -> Geometry:
 def _margin(visits: Visits) -> float:
     """Room for the values that lie outside the range, in few sizes, as each is compiled anew."""
     excess = np.nanquantile(np.abs(visits.values - 0.5), 0.999) - 0.5
-    return float(2 ** np.ceil(np.log2(max(0.25, 1.5 * excess))))
+    least = 0.125 if visits.side is None else 0.25  # a censored curve runs past its bound
+    return float(2 ** np.ceil(np.log2(max(least, 1.5 * excess))))
 
 
 def _held_out(geometry: Learned, options: Fitting, visits: Visits) -> float:
