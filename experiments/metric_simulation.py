@@ -38,7 +38,7 @@ PRINTED = pd.DataFrame(
     columns=["model", "sigma", "t0", "xi error", "tau error"],
 )
 DIGITS = {"sigma": 4, "t0": 1, "xi error": 3, "tau error": 2, "onset error": 2, "loss": 2}
-N_REPLICATES, HELD_OUT_SEED = 10, 1000
+N_REPLICATES, FIRST_SEED, HELD_OUT_SEED = 8, 10, 1000
 
 
 def errors(found: pd.DataFrame, t0: float, cohort: Cohort) -> dict[str, float]:
@@ -65,7 +65,7 @@ def replicate(
     """A row for each replicate and model, and the first replicate's models."""
     new, rows, first = simulate(truth, HELD_OUT_SEED).visits, [], dict[str, dcm.Model]()
     best = oracle(truth, new).log_likelihood
-    for seed in range(n_replicates):
+    for seed in range(FIRST_SEED, FIRST_SEED + n_replicates):
         cohort = simulate(truth, seed)
         known = oracle(truth, cohort.visits)
         rows.append({"model": "oracle", "sigma": NOISE, "loss": 0} | errors(known, T0, cohort))
@@ -94,7 +94,7 @@ def summarise(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def figure(truth: Surface, models: dict[str, dcm.Model]) -> Figure:
-    ages, visits = T0 + np.linspace(-45, 45, 121), simulate(truth, 0).visits
+    ages, visits = T0 + np.linspace(-45, 45, 121), simulate(truth, FIRST_SEED).visits
     curves = {
         "engineered truth": [truth(ages - T0, np.full((len(ages), 1), s)) for s in (0, *SHIFTS)]
     }
@@ -145,7 +145,7 @@ def main() -> None:
         "## Figure 1",
         "The first engineered cohort: the main geodesic (plain) and its parallels at sources of "
         "±1 and ±2 (dotted). The sign of a source is arbitrary.",
-        seeds=f"0 to {n - 1}; {HELD_OUT_SEED} for the new subjects",
+        seeds=f"{FIRST_SEED} to {FIRST_SEED + n - 1}; {HELD_OUT_SEED} for the new subjects",
         figure=figure(truth, first),
     )
 

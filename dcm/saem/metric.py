@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,16 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import block_diag, cho_factor, cho_solve
 
 from dcm.geometry import Smoothed
-from dcm.model.likelihood import Likelihood
+from dcm.model.likelihood import Likelihood, Subtype
 from dcm.model.parameters import Parameters, unflatten
 from dcm.saem.descent import descend
-from dcm.saem.scoring import STEP, Scoring, reach, trusted_step
+from dcm.saem.loop import Problem, SaemState
+from dcm.saem.schedules import Schedule
+from dcm.saem.scoring import STEP, Chain, Scoring, reach, trusted_step
 
 LEAP_RIDGE, RETURN_RIDGE = 1.0, 30.0  # the way back to the valley's floor is in stiff directions
+FIRST_REPEATED, MOST_REPEATS = 10, 8
+WORK_PER_STEP = 6e6  # observed values times coefficients, up to which the E-step is repeated
 PARSIMONY = 1.5  # parameters' worth of evidence that a function needs before it may bend
 SMOOTHNESS = (0.03, 1e4)  # the estimate's bounds
 LONGEST_CHANGE = 1.2  # of the log-smoothness in one iteration
@@ -40,6 +44,27 @@ class MetricScoring(Scoring):
     @property
     def geometry(self) -> Smoothed:
         return cast(Smoothed, self.likelihood.geometry)
+
+    def simulate(
+        self, key: Array, subtypes: Subtype, state: SaemState, problem: Problem, schedule: Schedule
+    ) -> tuple[Chain, Any]:
+        """The mean of several E-steps, once near the top and where the cohort is small.
+
+        Subjects on a plateau have far from Gaussian posteriors, whose noise would carry t0 off.
+        """
+        affordable = WORK_PER_STEP / subtypes.rows.size / problem.batches.observed.sum()
+        n = jnp.where(state.k < FIRST_REPEATED, 1, jnp.clip(affordable, 1, MOST_REPEATS)).astype(
+            int
+        )
+        once = jax.jit(super().simulate)
+
+        def add(i: Array, carry: tuple[Chain, Any]) -> tuple[Chain, Any]:
+            moved = state._replace(latents=carry[0])
+            chain, found = once(jax.random.fold_in(key, i), subtypes, moved, problem, schedule)
+            return chain, jax.tree.map(lambda total, x: total + x / n, carry[1], found)
+
+        shapes = jax.eval_shape(once, key, subtypes, state, problem, schedule)[1]
+        return jax.lax.fori_loop(0, n, add, (state.latents, jax.tree.map(jnp.zeros_like, shapes)))
 
     def maximise(
         self,
