@@ -78,14 +78,14 @@ def test_a_model_whose_integration_fails_is_refused(fit):
 
 def test_subtypes_share_one_metric():
     def late_second(stage, sources):
-        return np.c_[shapes(stage, sources)[:, 0], shapes(stage - 20, sources)[:, 1]]
+        return np.c_[shapes(stage, sources)[:, 0], shapes(stage - 30, sources)[:, 1]]
 
-    def without_source(surface, seed):
-        visits = simulate(lambda x, s: surface(x, 0 * s), seed, 60, 480).visits
+    def group(surface, seed):
+        visits = simulate(lambda x, s: surface(x, s / 2), seed, 100, 1000).visits
         return visits.assign(id=visits.id + f"-{seed}")
 
-    visits = pd.concat([without_source(shapes, 1), without_source(late_second, 2)])
-    fit = dcm.fit(visits, geometry="shaped", sources=0, subtypes=2, **FIT)
+    visits = pd.concat([group(shapes, 1), group(late_second, 2)])
+    fit = dcm.fit(visits, geometry="shaped", sources=1, subtypes=2, tries=1, **FIT)
     agreement = (fit.subjects.id.str.endswith("-1") == (fit.subjects.subtype == 1)).mean()
     assert max(agreement, 1 - agreement) > 0.9
     assert fit.model.to_dict()["subtypes"][0]["noise_std"][0] == pytest.approx(NOISE, abs=2e-3)

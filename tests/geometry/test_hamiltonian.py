@@ -93,4 +93,4 @@ def test_energy_norms_and_angles_are_conserved_to_fourth_order(step):
         np.abs(products(end_of(cometric, start, 2, n, step)) - products(start)) for n in (16, 32)
     )
     assert fine.max() < 1e-5
-    assert (fine < coarse / 11 + 1e-13).all()
+    assert np.log2(coarse.max() / fine.max()) > 3.7
