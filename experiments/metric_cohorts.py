@@ -70,7 +70,7 @@ def oracle(surface: Surface, visits: pd.DataFrame) -> pd.DataFrame:
         age, values = own.age.to_numpy(), own.iloc[:, 2:].to_numpy()
         box = np.array([[-5, 5], [-2.5, 2.5], [-4.5, 4.5]])
         for sizes in ((81, 7, 19), (31, 15, 21), (31, 15, 21)):
-            axes = [np.linspace(*ends, size) for ends, size in zip(box, sizes, strict=True)]
+            axes = [np.linspace(box[j, 0], box[j, 1], size) for j, size in enumerate(sizes)]
             bent, xi, source = points = np.reshape(np.meshgrid(*axes), (3, -1))
             stage = 5 * np.sinh(bent)
             tau = age.mean() - T0 - stage * np.exp(-xi)

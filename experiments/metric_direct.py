@@ -5,7 +5,7 @@ It is the baseline of the benchmark, and it draws the engineered truth without d
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -66,8 +66,11 @@ class Walk(NamedTuple):
 class Direct:
     """An algorithm for dcm's SAEM loop: one subtype, one noise, no gaps, and a single batch."""
 
+    straight_within: ClassVar[float] = 0.0
+
     geometry: Learned
     block: int = 5
+    mesh: None = None
 
     def latents(self, parameters: Parameters, packed: Packed) -> Walk:
         n, m = packed.slots.shape[1], 2 + parameters.n_sources

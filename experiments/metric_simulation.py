@@ -63,13 +63,14 @@ def replicate(
     truth: Surface, models: list[str], n_replicates: int, **options: Any
 ) -> tuple[pd.DataFrame, dict[str, dcm.Model]]:
     """A row for each replicate and model, and the first replicate's models."""
-    new, rows, first = simulate(truth, HELD_OUT_SEED).visits, [], dict[str, dcm.Model]()
+    new, first = simulate(truth, HELD_OUT_SEED).visits, dict[str, dcm.Model]()
+    rows: list[dict[str, Any]] = []
     best = oracle(truth, new).log_likelihood
     for seed in range(FIRST_SEED, FIRST_SEED + n_replicates):
         cohort = simulate(truth, seed)
         known = oracle(truth, cohort.visits)
         rows.append({"model": "oracle", "sigma": NOISE, "loss": 0} | errors(known, T0, cohort))
-        rows.append({"model": "oracle without t0"} | informed(known, cohort))
+        rows.append({"model": "oracle without t0", **informed(known, cohort)})
         for name in models:
             fit = dcm.fit(cohort.visits, sources=1, **MODELS[name], **FIT, **options)
             own, first[name] = fit.model.to_dict()["subtypes"][0], first.get(name, fit.model)

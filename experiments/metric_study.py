@@ -34,7 +34,7 @@ class Cohort(NamedTuple):
 
     @property
     def features(self) -> list[str]:
-        return list(self.visits)[2:]
+        return list(self.visits.columns[2:])
 
     def fit(self, visits: pd.DataFrame, geometry: str) -> dcm.Fit:
         """As in the paper, features are normalised by their extremes and the noise is Gaussian."""
@@ -48,7 +48,7 @@ class Cohort(NamedTuple):
 
 def followed(table: pd.DataFrame) -> pd.DataFrame:
     """The subjects with several usable visits."""
-    keys = list(table)[:2]
+    keys = list(table.columns[:2])
     table = table.dropna(subset=keys).dropna(thresh=3).drop_duplicates(keys).sort_values(keys)
     return table[table.duplicated("id", keep=False)]
 
@@ -132,13 +132,14 @@ def plot(axes: Any, title: str, cohort: Cohort, model: dcm.Model, subjects: pd.D
     stages = np.exp(subjects.xi) * (
         table.iloc[:, 1].groupby(table.id).mean() - own["t0"] - subjects.tau
     )
-    times = own["t0"] + np.linspace(*stages.quantile([0.01, 0.99]), 101)
+    early, late = stages.quantile([0.01, 0.99])
+    times = own["t0"] + np.linspace(early, late, 101)
     curves = [model.record.schema.to_unit(curve) for curve in parallels(model, times)]
     for k, name in enumerate(cohort.features):
         draw(axes[0], [times] * len(curves), [curve[:, k] for curve in curves], f"C{k}")
         axes[0].plot([], [], f"C{k}", label=name)
-    for name, group in subjects.groupby("diagnosis"):
-        axes[1].scatter(group.tau, group.xi, s=5, label=name)
+    for diagnosis, group in subjects.groupby("diagnosis"):
+        axes[1].scatter(group.tau, group.xi, s=5, label=diagnosis)
     axes[0].set(title=title, xlabel=table.columns[1], ylabel="best (0) to worst (1)")
     axes[1].set(xlabel="tau", ylabel="xi")
     for each in axes:

@@ -95,7 +95,7 @@ def against_leaspy() -> list[str | pd.DataFrame]:
         times = [
             outside.leaspy(visits, sources=2, iterations=n)["fit_seconds"] for n in LEASPY_RUNS
         ]
-        seconds = np.polyval(np.polyfit(LEASPY_RUNS, times, 1), LEASPY_DEFAULT)
+        seconds = float(np.polyval(np.polyfit(LEASPY_RUNS, times, 1), LEASPY_DEFAULT))
         rows.append(
             {
                 "method": "Leaspy, logistic",

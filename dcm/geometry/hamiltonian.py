@@ -114,7 +114,7 @@ def geodesic(
 
     Stepping by hand keeps both modes of differentiation, and compiles faster than `diffeqsolve`.
     """
-    return jax.lax.scan(lambda x, h: (step(cometric, x, h),) * 2, start, np.diff(times))[1]
+    return jax.lax.scan(lambda x, h: (step(cometric, x, h),) * 2, start, jnp.diff(times))[1]
 
 
 def exponential(cometric: Cometric, start: Phase, n_steps: int) -> Phase:
