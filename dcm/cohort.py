@@ -129,12 +129,9 @@ class Cohort:
         counts = self.counts[subjects]
         owner = np.repeat(np.arange(len(subjects)), counts)
         rows = (self.starts[subjects] - np.cumsum(counts) + counts)[owner] + np.arange(len(owner))
-        return Cohort(
-            owner,
-            *jax.tree.map(lambda x: x[rows], (self.times, self.values, self.side)),
-            *jax.tree.map(lambda x: x[subjects], (self.covariates, self.events)),
-            self.truncated,
-        )
+        times, values, side = jax.tree.map(lambda x: x[rows], (self.times, self.values, self.side))
+        covariates, events = jax.tree.map(lambda x: x[subjects], (self.covariates, self.events))
+        return Cohort(owner, times, values, side, covariates, events, self.truncated)
 
     def cuts(self, shape: tuple[int, int], subjects: np.ndarray | slice = slice(None)) -> list[int]:
         """Where each batch of these subjects would begin, and where the last would end."""

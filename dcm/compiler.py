@@ -71,7 +71,7 @@ def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.cache
-        def jitted(on_cpu: bool) -> Callable[..., Any]:
+        def jitted(on_cpu: bool) -> Any:
             options = CPU_OPTIONS if on_cpu else None
             return jax.jit(function, static_argnames=static, compiler_options=options)
 

@@ -50,7 +50,7 @@ def cohort(n: int) -> pd.DataFrame:
 
 
 def main() -> None:
-    run, tables = study(__file__), []
+    run, tables = study(__file__), list[str | pd.DataFrame]()
     for n in (100,) if run.quick else (200, 2000):
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             (visits := cohort(n)).to_csv("visits.csv", index=False)

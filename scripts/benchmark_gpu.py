@@ -31,7 +31,7 @@ def main() -> None:
     def visits(name: str) -> pd.DataFrame:
         return cohorts.simulate(name, SEED, 100 if run.quick else None)[0]
 
-    work = {
+    work: dict[str, Any] = {
         "clinic4": partial(dcm.fit, visits("clinic4"), sources=2, subtypes=4),
         "biobank": partial(dcm.fit, visits("biobank"), sources=3),
         "learned metric": partial(

@@ -32,7 +32,7 @@ class Prior(NamedTuple):
     def standardise(self, effects: Array, subjects: Subjects) -> Array:
         return (effects - self.centre(subjects)) * jnp.exp(-self.log_scale)
 
-    def place(self, deviates: Array, subjects: Subjects) -> Array:
+    def place(self, deviates: Any, subjects: Subjects) -> Array:
         """The z that standard normal deviates stand for."""
         return from_effects(self.centre(subjects) + jnp.exp(self.log_scale) * deviates, subjects)
 

@@ -69,7 +69,7 @@ def event_roots(hazard: Array, z: Array, events: Events) -> Array:
 def log_entry(prior: Prior, subjects: Subjects, n_points: int) -> Array:
     """The log-probability of reaching the first visit free of events, over all effects."""
     assert subjects.events is not None
-    z = prior.place(jnp.asarray(_normal_rule(n_points, prior.mean.shape[-1]))[:, None], subjects)
+    z = prior.place(_normal_rule(n_points, prior.mean.shape[-1])[:, None], subjects)
     log_alive = -_before_entry(prior.hazard, z, subjects.events).sum(-1)
     return jax.nn.logsumexp(log_alive, 0) - math.log(n_points)
 

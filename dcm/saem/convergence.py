@@ -73,7 +73,7 @@ class Run:
         parameters = unflatten(saved["parameters"], self.state.parameters)
         self.state = self.state._replace(parameters=parameters, k=np.array(end))
         if (latest := self.journal.saved["latest"])["run"] == self.name:
-            shape = jax.tree.structure(self.state.latents)
+            shape: Any = jax.tree.structure(self.state.latents)
             leaves = [latest[str(index)] for index in range(shape.num_leaves)]
             self.state = self.state._replace(latents=shape.unflatten(leaves))
         return True

@@ -155,7 +155,7 @@ class Scoring:
         zero = jnp.zeros((c, size)), jnp.zeros((c, size, size)), Trace(0.0, 0.0, height=0.0)
         chains, data = state.latents[:2], (problem.batches, problem.log_allowed)
         chains, totals = over_batches(visit, problem.n_batches, chains, data, zero, self.mesh)
-        return Chain(*chains, state.latents.guard), totals
+        return Chain._make((*chains, state.latents.guard)), totals
 
 
 def pull_back(
@@ -180,7 +180,7 @@ def reach(parameters: Parameters) -> Array:
     return ravel_pytree(jax.tree.map(jnp.ones_like, parameters)._replace(**far))[0]
 
 
-def trusted_step(score: Array, information: Array, longest: Array | float = LONGEST_STEP) -> Array:
+def trusted_step(score: Array, information: Array, longest: Any = LONGEST_STEP) -> Array:
     """A scoring step that changes no parameter by more than `longest`.
 
     A long step is solved again with a ridge, which shortens its weakly determined part alone.
