@@ -89,15 +89,13 @@ def oracle(surface: Surface, visits: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["tau", "xi", "log_likelihood"])
 
 
-def engineered(iterations: int | None = None, **options: float) -> Surface:
+def engineered(iterations: int | None = None) -> Surface:
     """The Exp-parallel curves of the paper's kernel, fitted to noisy copies of `shapes`.
 
     They are drawn by one Exp for each point of a fine grid, and not from the fit's table.
     """
     visits = simulate(shapes, ENGINEERING_SEED, noise=0.005).visits
-    fitted = dcm.fit(
-        visits, sources=1, iterations=iterations, **PAPER, **FIT, **options
-    ).model.fitted
+    fitted = dcm.fit(visits, sources=1, iterations=iterations, **PAPER, **FIT).model.fitted
     bent, sources = np.linspace(-5, 5, 501), np.linspace(-5, 5, 51)
     stages = np.repeat(5 * np.sinh(bent), len(sources)) / fitted.record.unit
     points = stages, np.tile(sources, len(bent))[:, None]

@@ -116,7 +116,7 @@ def figure(truth: Surface, models: dict[str, dcm.Model]) -> Figure:
 
 def main() -> None:
     run = study(__file__)
-    models = ["logistic", "learned, paper's kernel"] if run.quick else list(MODELS)
+    models = ["logistic"] if run.quick else list(MODELS)  # engineering is itself a learned fit
     n, iterations = (1, 5) if run.quick else (N_REPLICATES, None)
     truth = engineered(iterations)
     on_engineered, first = replicate(truth, models, n, iterations=iterations)

@@ -18,7 +18,7 @@ from dcm.saem.convergence import Run
 from dcm.saem.loop import Problem, SaemState
 from dcm.saem.schedules import Schedule
 from experiments import outside
-from experiments.metric_cohorts import FIT, PAPER, engineered, simulate, three_shapes
+from experiments.metric_cohorts import FIT, PAPER, engineered, shapes, simulate, three_shapes
 from experiments.metric_direct import Direct
 from experiments.output import Study, study
 
@@ -60,7 +60,7 @@ def direct(visits: pd.DataFrame, options: dict[str, Any], target: float, limit: 
 
 def against_direct(run: Study) -> list[str | pd.DataFrame]:
     iterations = 5 if run.quick else None
-    visits = simulate(engineered(iterations, smoothness=SMOOTHNESS), 0).visits
+    visits = simulate(shapes if run.quick else engineered(), 0).visits
     options = FIT | PAPER | {"sources": 1, "smoothness": SMOOTHNESS, "iterations": iterations}
     ours = twice(visits, **options)
     limit = (1 if run.quick else PATIENCE) * ours["seconds"]
@@ -79,8 +79,8 @@ def against_direct(run: Study) -> list[str | pd.DataFrame]:
         "## The paper's 200 subjects",
         "The engineered truth, and the paper's kernel. The direct method takes an Exp for every "
         "visit, one random-walk sweep and one line search per iteration, from the same start. "
-        f"Likelihoods within {EQUAL:g} count as equal. The default's program was compiled for the "
-        f"engineering fit. The direct method {outcome} after {ratio:.0f} times our time.",
+        f"Likelihoods within {EQUAL:g} count as equal. "
+        f"The direct method {outcome} after {ratio:.0f} times our time.",
         pd.DataFrame([{"method": name} | row for name, row in rows.items()]),
     ]
 
