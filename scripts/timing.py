@@ -22,6 +22,14 @@ for _ in range(2):
     times.append(time.perf_counter() - began)
 print(json.dumps(times))
 """
+# A child inherits its parent's peak memory, so the parent that measures it is a small one.
+MEASURE = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stderr=subprocess.DEVNULL, check=True)
+wall, used = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(wall, used.ru_maxrss, used.ru_utime + used.ru_stime, file=sys.stderr)
+"""
 
 
 class Cost(NamedTuple):
@@ -44,20 +52,15 @@ def command(
             code or "import dcm.cli; dcm.cli.main()",
             *map(str, arguments),
         ]
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            call, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment, text=True
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", MEASURE, *call],
+            capture_output=True,
+            check=True,
+            env=environment,
+            text=True,
         )
-        assert process.stdout
-        output, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-        if status:
-            raise subprocess.CalledProcessError(status, arguments)  # type: ignore[arg-type]
-        return Cost(
-            time.perf_counter() - began,
-            usage.ru_maxrss / 1024,
-            output,
-            usage.ru_utime + usage.ru_stime,
-        )
+    wall, kilobytes, cpu = map(float, done.stderr.split())
+    return Cost(wall, kilobytes / 1024, done.stdout, cpu)
 
 
 def split(arguments: Sequence[object]) -> dict[str, float]:

@@ -34,12 +34,14 @@ def resample(
     log_allowed: Array,
     batch: Batch,
     temperature: Array | float,
+    stretch: float = 0.0,
 ) -> tuple[Array, Scores, Trace]:
     """One transition of each subject's retained deviate (n, m).
 
     The candidates are the retained deviate, fresh ones and all their mirror images. Every subtype
     places the same deviates, so the transition leaves the joint posterior of the subtype and z
     invariant. `log_allowed` (c, n) is 0, or very negative to keep a subject out of a subtype.
+    A `stretch` gives the stage's deviates heavier tails.
     """
     n, m = retained.shape
     uniforms = jax.random.uniform(key, (N_FRESH * m + 1, n), jnp.float32, 1e-7).astype(float)
@@ -52,9 +54,14 @@ def resample(
         joint = jax.vmap(by_draw, (0, 0, None, None))(subtypes, draws, batch, temperature)
         return joint - log_normaliser(subtypes, batch.subjects), joint
 
-    draws = jax.vmap(Proposal.place, (0, None))(proposals, deviates)
+    log_source = log_deviates(deviates, SCALE)
+    placed = deviates
+    if stretch:
+        placed = deviates.at[..., 0].set(jnp.sinh(stretch * deviates[..., 0]) / stretch)
+        log_source -= jnp.log(jnp.cosh(stretch * deviates[..., 0]))
+    draws = jax.vmap(Proposal.place, (0, None))(proposals, placed)
     _, pull_back, log_joint = jax.vjp(log_joints, subtypes, draws, has_aux=True)
-    log_proposal = log_deviates(deviates, SCALE) - proposals.log_volume[:, None]
+    log_proposal = log_source - proposals.log_volume[:, None]
     log_weights = log_joint - log_proposal + log_allowed[:, None]
     weights = jax.nn.softmax(log_weights, (0, 1)) * batch.present
     by_subtype, by_draw = pull_back(weights)

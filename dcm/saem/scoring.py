@@ -54,6 +54,7 @@ class Scoring:
 
     likelihood: Likelihood
     block: int = 5
+    stretch: float = 0.0  # of the proposals' tails
     mesh: Mesh | None = None  # of devices that share out the batches
 
     def latents(self, parameters: Parameters, packed: Packed) -> Chain:
@@ -140,6 +141,7 @@ class Scoring:
                 log_allowed,
                 batch,
                 temperature,
+                self.stretch,
             )
             score, information = jax.vmap(
                 partial(eliminate, self.likelihood, batch=batch, temperature=temperature)

@@ -25,6 +25,9 @@ HOLD = 3  # iterations for which starting labels are kept, or a fortieth of the 
 GIBBS_ITERATIONS = 4000
 GIBBS_BURN_IN = 0.8
 TEMPERED_PERIODS = 5
+# Chains are slow to reach the posterior's far tails. That biases a fit by about 0.0001 of
+# log-likelihood per subject, which only a large cohort can show.
+LARGE_COHORT, STRETCH = 20_000, 0.9
 
 
 @dataclass(eq=False)
@@ -85,7 +88,8 @@ class Estimator:
 
     @cached_property
     def scoring(self) -> Scoring:
-        return replace(scoring_for(self.structure.likelihood), mesh=make_mesh())
+        stretch = STRETCH * (self.cohort.n_subjects > LARGE_COHORT)
+        return replace(scoring_for(self.structure.likelihood), stretch=stretch, mesh=make_mesh())
 
     @cached_property
     def packed(self) -> Packed:
