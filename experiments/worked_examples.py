@@ -65,11 +65,10 @@ def judge(people: pd.DataFrame, risk: pd.Series, until: float) -> tuple[float, f
 
 def cox(train: pd.DataFrame, test: pd.DataFrame, since: float) -> pd.Series:
     def design(people: pd.DataFrame) -> pd.DataFrame:
-        return people[[*LIVER, "age_entry"]].assign(
-            bili=np.log(people.bili), protime=np.log(people.protime)
-        )
+        logs = {name: np.log(people[name] / train[name].median()) for name in ("bili", "protime")}
+        return people[LIVER].assign(**logs, decades=(people.age_entry - 50) / 10)
 
-    fit = PHReg(train.end, design(train), train.died).fit()
+    fit = PHReg(train.end, design(train), train.died).fit(method="bfgs")  # Newton diverges
     relative, deaths = np.exp(design(train) @ fit.params), train.end[train.died == 1]
     within = deaths[(deaths > since) & (deaths <= since + HORIZON)]
     breslow = sum(1 / relative[train.end >= time].sum() for time in within)

@@ -11,7 +11,6 @@ from dcm.results.fitted import Fitted
 from dcm.results.subjects import effect_names, relative
 from dcm.store import Design
 from dcm.tables import Term, Visits
-from dcm.tables.schema import log_jacobian
 
 
 def design_of(visits: Visits) -> Design:
@@ -66,13 +65,10 @@ def simulate(rng: np.random.Generator, fitted: Fitted, plan: Cohort) -> tuple[Vi
     cohort, people = draw_cohort(rng, fitted.likelihood, fitted.subtypes, plan, terminal)
     values, side = cohort.values, np.zeros(cohort.values.shape, np.int8)
     for k, feature in enumerate(schema.features):
-        for bound, way in (
-            (feature.floor, -feature.direction),
-            (feature.ceiling, feature.direction),
-        ):
-            if bound is not None:
-                past = way * (values[:, k] - feature.to_unit(bound)) >= 0
-                values[past, k], side[past, k] = feature.to_unit(bound), way
+        for bound, outward, _ in feature.bounds:
+            way, edge = outward * feature.direction, feature.to_unit(bound)
+            past = way * (values[:, k] - edge) >= 0
+            values[past, k], side[past, k] = edge, way
     width = len(str(cohort.n_subjects))
     visits = Visits(
         schema,
@@ -80,10 +76,7 @@ def simulate(rng: np.random.Generator, fitted: Fitted, plan: Cohort) -> tuple[Vi
         cohort.subject,
         fitted.to_user(cohort.times).round(10),
         values,
-        log_jacobian(schema, cohort.subject, values, side),
-        side=side
-        if any(f.floor is not None or f.ceiling is not None for f in schema.features)
-        else None,
+        side=side if any(feature.bounds for feature in schema.features) else None,
         covariates=cohort.subjects.design[:, 1:],
     )
     if cohort.events is not None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -56,7 +57,9 @@ class Feature:
             rising = slice(None, None, self.direction)
             return np.interp(self.transform(values), self.levels[rising], self._steps()[rising])
         best, worst = self.transform([self.best, self.worst])
-        return (self.transform(values) - best) / (worst - best)
+        unit = self.transform(values) - best
+        unit /= worst - best
+        return unit
 
     def from_unit(self, values: ArrayLike) -> np.ndarray:
         if self.levels:
@@ -153,7 +156,6 @@ class Visits:
     subject: np.ndarray  # (v,) index into ids
     times: np.ndarray  # (v,)
     values: np.ndarray  # (v, d) on the unit scale; NaN is missing, and no row is wholly so
-    log_jacobian: np.ndarray  # (n,) takes a unit-scale log-likelihood to the data's units
     notes: tuple[str, ...] = ()
     origins: np.ndarray | None = None  # (n,) birth date or age at entry, where ages came from one
     # (v, d) on the unit scale, the true value is at or above (1), at or below (-1), or exact (0)
@@ -164,6 +166,18 @@ class Visits:
     def __post_init__(self) -> None:
         if not self.covariates.size:
             object.__setattr__(self, "covariates", np.empty((len(self.ids), 0)))
+
+    @cached_property
+    def log_jacobian(self) -> np.ndarray:
+        """(n,) takes a unit-scale log-likelihood to the data's units.
+
+        A censored cell has a probability and not a density, so it adds nothing.
+        """
+        total = np.zeros(len(self.subject))
+        for k, (feature, unit) in enumerate(zip(self.schema.features, self.values.T, strict=True)):
+            slopes = feature.log_slope(feature.from_unit(unit) if feature.log else unit)
+            total += slopes if self.side is None else slopes * (self.side[:, k] == 0)
+        return np.bincount(self.subject, total)
 
     def locate(self, ids: Iterable[Any]) -> np.ndarray:
         """The position of each id in `self.ids`, or -1. The number 7 matches the text "7"."""
@@ -205,23 +219,11 @@ class Visits:
             subject=subject,
             times=self.times[rows],
             values=values,
-            log_jacobian=log_jacobian(self.schema, subject, values, side),
             origins=None if self.origins is None else self.origins[subjects],
             side=side,
             covariates=self.covariates[subjects],
             events=None if self.events is None else self.events[subjects],
         )
-
-
-def log_jacobian(
-    schema: Schema, subject: np.ndarray, unit: np.ndarray, side: np.ndarray | None
-) -> np.ndarray:
-    """By subject. A censored cell has a probability and not a density, so it adds nothing."""
-    total = np.zeros(len(subject))
-    for k, feature in enumerate(schema.features):
-        slopes = feature.log_slope(feature.from_unit(unit[:, k]) if feature.log else unit[:, k])
-        total += slopes if side is None else slopes * (side[:, k] == 0)
-    return np.bincount(subject, total)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,10 @@
 """Read a cohort to fit, new visits for a fitted model, or the times to forecast at."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -23,11 +26,12 @@ from dcm.tables.numbers import read_sides
 from dcm.tables.repeats import check_not_long, drop_copies, note_repeats, order_ties
 from dcm.tables.rows import Rows, check_roles, read_rows, timed
 from dcm.tables.scales import declared_ranges, find_scales, rounded_ends
-from dcm.tables.schema import Feature, Schema, Times, Visits, log_jacobian
+from dcm.tables.schema import Feature, Schema, Times, Visits
 from dcm.tables.sources import Data
 from dcm.tables.subjects import rows_of
 from dcm.tables.wording import counted, listed
 
+T = TypeVar("T")
 FARTHEST = 1e6  # times a feature's range: no kept extreme can be fitted beyond it
 
 
@@ -184,7 +188,15 @@ def _measured(rows: Rows, columns: Columns) -> tuple[Rows, Columns, Columns]:
 
 
 def _chosen(rows: Rows, columns: Columns) -> Columns:
-    return {name: values[rows.position] for name, values in columns.items()}
+    if np.array_equal(rows.position, np.arange(len(rows.table.frame))):
+        return columns
+    return _each(lambda values: values[rows.position], columns)
+
+
+def _each(function: Callable[[np.ndarray], T], columns: Columns) -> dict[str, T]:
+    """NumPy sorts and gathers without Python's lock, so columns can share the cores."""
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        return dict(zip(columns, pool.map(function, columns.values()), strict=True))
 
 
 def _real_extremes(source: Rows, rows: Rows, reading: Reading) -> list[str]:
@@ -201,7 +213,7 @@ def _screen(
     real: list[str],
 ) -> dict[str, Tally]:
     """The checks that all visits get. Codes go first, as they have the plainest remedy."""
-    tallies = {name: Tally.of(values) for name, values in columns.items()}
+    tallies = _each(Tally.of, columns)
     # >999 is a limit and not a code.
     exact = tallies | {name: Tally.of(columns[name][side == 0]) for name, side in sides.items()}
     screening.check_codes(rows, columns, {n: t for n, t in exact.items() if n not in real}, known)
@@ -235,8 +247,5 @@ def _assemble(rows: Rows, columns: Columns, sides: Columns, schema: Schema) -> V
     tied, ordered = order_ties(rows, [*unit, *side])  # on the unit scale, where signs are moot
     unit[:, tied], side[:, tied] = unit[:, ordered], side[:, ordered]
     censored = side.T if sides or any(feature.bounds for feature in schema.features) else None
-    jacobian = log_jacobian(schema, rows.subject, unit.T, censored)
     notes = tuple(rows.table.notes)
-    return Visits(
-        schema, rows.ids, rows.subject, rows.times, unit.T, jacobian, notes, rows.origins, censored
-    )
+    return Visits(schema, rows.ids, rows.subject, rows.times, unit.T, notes, rows.origins, censored)
