@@ -1,9 +1,7 @@
 """The same work on a GPU and on this machine's processor."""
 
 import argparse
-import tempfile
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,11 +13,6 @@ from scripts.timing import seconds
 
 SEED = 3000
 PLAIN: dict[str, Any] = {"ranges": (0, 1), "outcome": "gaussian", "quiet": True}
-
-
-def sweep(visits: pd.DataFrame, **options: Any) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        dcm.sweep(visits, grid={"seed": range(8)}, out=Path(folder, "sweep.csv"), **options)
 
 
 def main() -> None:
@@ -37,7 +30,7 @@ def main() -> None:
         "learned metric": partial(
             dcm.fit, visits("clinic"), features="f1,f2", sources=1, geometry="learned"
         ),
-        "sweep of 8 seeds": partial(sweep, visits("clinic2"), sources=2, subtypes=2),
+        "sweep of 8 seeds": partial(dcm.sweep, visits("clinic2"), seeds=8, sources=2, subtypes=2),
     }
     rows = []
     for name, call in work.items():

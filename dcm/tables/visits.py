@@ -1,10 +1,7 @@
 """Read a cohort to fit, new visits for a fitted model, or the times to forecast at."""
 
-import os
-from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -31,7 +28,6 @@ from dcm.tables.sources import Data
 from dcm.tables.subjects import rows_of
 from dcm.tables.wording import counted, listed
 
-T = TypeVar("T")
 FARTHEST = 1e6  # times a feature's range: no kept extreme can be fitted beyond it
 
 
@@ -190,13 +186,7 @@ def _measured(rows: Rows, columns: Columns) -> tuple[Rows, Columns, Columns]:
 def _chosen(rows: Rows, columns: Columns) -> Columns:
     if np.array_equal(rows.position, np.arange(len(rows.table.frame))):
         return columns
-    return _each(lambda values: values[rows.position], columns)
-
-
-def _each(function: Callable[[np.ndarray], T], columns: Columns) -> dict[str, T]:
-    """NumPy sorts and gathers without Python's lock, so columns can share the cores."""
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        return dict(zip(columns, pool.map(function, columns.values()), strict=True))
+    return {name: values[rows.position] for name, values in columns.items()}
 
 
 def _real_extremes(source: Rows, rows: Rows, reading: Reading) -> list[str]:
@@ -213,7 +203,7 @@ def _screen(
     real: list[str],
 ) -> dict[str, Tally]:
     """The checks that all visits get. Codes go first, as they have the plainest remedy."""
-    tallies = _each(Tally.of, columns)
+    tallies = {name: Tally.of(values) for name, values in columns.items()}
     # >999 is a limit and not a code.
     exact = tallies | {name: Tally.of(columns[name][side == 0]) for name, side in sides.items()}
     screening.check_codes(rows, columns, {n: t for n, t in exact.items() if n not in real}, known)
