@@ -24,14 +24,15 @@ SIZES = {
     "100 features": ("wide", {"subjects": 300}),
     "1,000 features": ("wide", {"features": 1000, "subjects": 300}),
 }
+USUAL = ["clinic", "biobank", "8 features", "100 features"]  # the others take minutes each
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--only", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--cohorts", nargs="+", choices=SIZES, default=USUAL)
     run, rows = study(__file__, parser), []
     cohorts, _ = checks(run)
-    for name in ["clinic"] if run.quick else run.arguments.only:
+    for name in ["clinic"] if run.quick else run.arguments.cohorts:
         cohorts.DESIGNS[name] = design = replace(cohorts.DESIGNS[SIZES[name][0]], **SIZES[name][1])
         visits, _, truth = cohorts.simulate(name, SEED)
         with tempfile.TemporaryDirectory() as folder:
