@@ -1,7 +1,5 @@
 """Time the paper's algorithm and the default against Leaspy's mixture."""
 
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,14 +10,9 @@ from experiments import mixture_truth as truth
 from experiments.mixture_agreement import Case, cases
 from experiments.output import study
 from experiments.outside import checks, has_leaspy, leaspy
+from scripts.timing import seconds
 
 LEASPY_DEFAULT = 10_000
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def leaspy_iteration(case: Case, short: int, long: int) -> float:

@@ -1,6 +1,7 @@
 """A fitted model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from numbers import Integral
@@ -11,14 +12,16 @@ import numpy as np
 import pandas as pd
 
 import dcm
+from dcm.checkpoint import resumable
 from dcm.errors import InputError
-from dcm.files import write_files
+from dcm.files import check_writable, write_files
 from dcm.options import check_number, split
 from dcm.progress import note, watch
 from dcm.reading import Reading
 from dcm.store import Record, read_record, to_json
 from dcm.tables import Data, Visits, read_new_visits, read_times
 from dcm.tables.limits import LIMITS
+from dcm.tables.output import digest
 from dcm.tables.wording import listed
 
 if TYPE_CHECKING:
@@ -196,6 +199,16 @@ def load(source: str | Path | dict[str, Any] | Model) -> Model:
     if not isinstance(source, str | Path | dict):
         raise InputError(f"A model is a path or a dict of parameters, not {type(source).__name__}.")
     return Model(read_record(source))
+
+
+def resumable_refits(
+    path: str | Path | None, verb: str, model: Model, visits: Visits, seed: int
+) -> AbstractContextManager[None]:
+    """The checkpoint of a verb that refits a model many times."""
+    if path is None:
+        return nullcontext()
+    check_writable([Path(path)])
+    return resumable(path, verb, to_json(model.record), digest(visits), seed)
 
 
 def _function(method: Callable[..., Any]) -> Callable[..., Any]:

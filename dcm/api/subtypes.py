@@ -1,6 +1,5 @@
 """Ask whether a model's subtypes are real."""
 
-from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from numbers import Integral
 from pathlib import Path
@@ -10,16 +9,12 @@ import numpy as np
 import pandas as pd
 
 from dcm.api.fit import bullets
-from dcm.api.model import Model, load
-from dcm.checkpoint import resumable
+from dcm.api.model import Model, load, resumable_refits
 from dcm.errors import InputError
-from dcm.files import check_writable
 from dcm.options import MOST_SUBTYPES, check_number
 from dcm.progress import watch
-from dcm.store import to_json
 from dcm.tables import Data, Visits
 from dcm.tables.cohort import FEWEST_SUBJECTS
-from dcm.tables.output import digest
 from dcm.tables.wording import counted, listed
 
 MOST_REPLICATES = 10_000
@@ -82,7 +77,7 @@ def lrt(
     from dcm.results.subtypes import likelihood_ratio, null_statistics, sequential_p, task_like
 
     task = task_like(model.fitted, found, seed)
-    with watch(quiet), _resumable(checkpoint, "lrt", model, found, seed):
+    with watch(quiet), resumable_refits(checkpoint, "lrt", model, found, seed):
         observed = likelihood_ratio(task)
         simulated = null_statistics(task, observed.smaller, replicates)
         p_value, used = sequential_p(observed.statistic, simulated, stop_after)
@@ -115,7 +110,7 @@ def stability(
     found = _read_for_refits(model, visits, model.n_subtypes, seed, options)
     from dcm.results.subtypes import stability_table, task_like
 
-    with watch(quiet), _resumable(checkpoint, "stability", model, found, seed):
+    with watch(quiet), resumable_refits(checkpoint, "stability", model, found, seed):
         return stability_table(model.fitted, task_like(model.fitted, found, seed), replicates)
 
 
@@ -127,13 +122,6 @@ def check_followed(visits: Visits, least: int, remedy: str) -> None:
             f"This needs {least} subjects with two or more visits, and the table has {followed}. "
             f"{remedy}"
         )
-
-
-def _resumable(
-    path: str | Path | None, verb: str, model: Model, visits: Visits, seed: int
-) -> AbstractContextManager[None]:
-    check_writable([] if path is None else [Path(path)])
-    return resumable(path, verb, to_json(model.record), digest(visits), seed)
 
 
 def _read_for_refits(

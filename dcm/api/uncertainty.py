@@ -7,15 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from dcm.api.model import Model, load
-from dcm.checkpoint import resumable
-from dcm.files import check_writable
+from dcm.api.model import Model, load, resumable_refits
 from dcm.options import check_number
 from dcm.planning import read_thresholds
 from dcm.progress import watch
-from dcm.store import to_json
 from dcm.tables import Data
-from dcm.tables.output import digest
 
 Thresholds = Mapping[str, float | Sequence[float]] | None
 FEWEST_REPLICATES = 20
@@ -56,14 +52,12 @@ def uncertainty(
     if bootstrap != 0:
         check_number("bootstrap", bootstrap, FEWEST_REPLICATES, 10_000, Integral)
     check_number("seed", seed, 0, 2**63, Integral)
-    kept = [Path(checkpoint)] if checkpoint and bootstrap else []
-    check_writable(kept)
-    found = model.read(visits, **options)
+    found, path = model.read(visits, **options), checkpoint if checkpoint and bootstrap else None
+    resuming = resumable_refits(path, "bootstrap", model, found, seed)
     from dcm.results.milestones import to_thresholds
     from dcm.results.uncertainty import parameter_table
 
-    identity = ("bootstrap", to_json(model.record), digest(found), seed) if kept else ()
-    with watch(), resumable(checkpoint if kept else None, *identity):
+    with watch(), resuming:
         levels = to_thresholds(model.fitted, given)
         return parameter_table(model.fitted, found, levels, precise, int(bootstrap), seed)
 

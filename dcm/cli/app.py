@@ -27,10 +27,21 @@ SET_BY_MODEL = ("features", "ranges", "log", "outcome", "covariates", "event")
 reads_visits = with_options(Reading, without=SET_BY_MODEL)
 
 
-def write_table(out: Path, inputs: list[Path], make: Callable[[], "pd.DataFrame"]) -> None:
+def check_out(out: Path | None, inputs: list[Path]) -> None:
+    """A model may be given as its folder."""
+    check_writable([out] if out else [], [*inputs, *(path / "model.json" for path in inputs)])
+
+
+def checkpoint_beside(out: Path | None) -> Path | None:
+    return out and Path(f"{out}.checkpoint.npz")
+
+
+def write_table(out: Path | None, inputs: list[Path], make: Callable[[], "pd.DataFrame"]) -> None:
+    """With no `out`, the table is only made."""
     from dcm.tables import to_csv
 
-    check_writable([out], [*inputs, *(path / "model.json" for path in inputs)])
+    check_out(out, inputs)
     table = make()
-    write_files({out: to_csv(table)})
-    print(f"Wrote {len(table):,} rows to {out}.", file=sys.stderr)
+    if out:
+        write_files({out: to_csv(table)})
+        print(f"Wrote {len(table):,} rows to {out}.", file=sys.stderr)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import dcm
-from dcm.cli.app import app, reads_visits
+from dcm.cli.app import app, check_out, reads_visits
 from dcm.cli.flags import with_options
 from dcm.files import check_writable
 from dcm.options import Fitting
@@ -71,6 +71,6 @@ def report(model: Path, data: Path, /, *, out: Path, ids: bool = False, **option
     ids
         Name the subjects of the examples, and include the notes on how the table was read.
     """
-    check_writable([out], [model, model / "model.json", data])
+    check_out(out, [model, data])
     dcm.report(model, data, ids, **options).save(out)
     print(f"Wrote {out}.", file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import dcm
-from dcm.cli.app import app, reads_visits, write_table
+from dcm.cli.app import app, checkpoint_beside, reads_visits, write_table
 from dcm.cli.flags import with_options
 from dcm.errors import InputError
 from dcm.planning import Protocol
@@ -66,7 +66,7 @@ def uncertainty(
     """
     options |= {"thresholds": _thresholds(thresholds), "precise": precise}
     options |= {"bootstrap": bootstrap, "seed": seed}
-    options["checkpoint"] = checkpoint or Path(f"{out}.checkpoint.npz")
+    options["checkpoint"] = checkpoint or checkpoint_beside(out)
     write_table(out, [model, data], lambda: dcm.uncertainty(model, data, **options))
 
 
@@ -116,7 +116,4 @@ def trial(
         print(result := dcm.trial(model, **options))
         return result.curves
 
-    if out:
-        write_table(out, [model], curves)
-    else:
-        curves()
+    write_table(out, [model], curves)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dcm
-from dcm.cli.app import app, reads_visits, write_table
+from dcm.cli.app import app, check_out, checkpoint_beside, reads_visits, write_table
 from dcm.cli.flags import with_options
 from dcm.errors import InputError
-from dcm.files import check_writable, write_files
+from dcm.files import write_files
 from dcm.options import Fitting
 from dcm.reading import Reading
 
@@ -83,8 +83,8 @@ def lrt(
     quiet
         Show no progress.
     """
-    check_writable([out] if out else [], [model, model / "model.json", data])
-    settings = replicates, stop_after, seed, checkpoint or _beside(out), quiet
+    check_out(out, [model, data])
+    settings = replicates, stop_after, seed, checkpoint or checkpoint_beside(out), quiet
     result = dcm.lrt(model, data, *settings, **options)
     if out:
         write_files({out: json.dumps(result.to_dict(), indent=1) + "\n"})
@@ -124,7 +124,7 @@ def stability(
     quiet
         Show no progress.
     """
-    settings = replicates, seed, checkpoint or _beside(out), quiet
+    settings = replicates, seed, checkpoint or checkpoint_beside(out), quiet
     _show(out, [model, data], lambda: dcm.stability(model, data, *settings, **options))
 
 
@@ -168,19 +168,12 @@ def sweep(
     print(f"Wrote {len(table):,} rows to {out / 'sweep.csv'}.", file=sys.stderr)
 
 
-def _beside(out: Path | None) -> Path | None:
-    return out and Path(f"{out}.checkpoint.npz")
-
-
 def _show(out: Path | None, inputs: list[Path], make: "Callable[[], pd.DataFrame]") -> None:
     def shown() -> "pd.DataFrame":
         print((table := make()).to_string(index=False, float_format="{:.2f}".format))
         return table
 
-    if out:
-        write_table(out, inputs, shown)
-    else:
-        shown()
+    write_table(out, inputs, shown)
 
 
 def _named(flag: str, given: list[str] | None) -> dict[str, str]:

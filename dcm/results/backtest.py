@@ -141,8 +141,9 @@ def _predict(
     for pieces in draw(fitted, given, subject):
         for draws in pieces:
             seen = draws if events is None else surviving(fitted, draws, times, events)
-            found = summarise(fitted, seen, times)
-            found["crps"] = crps(sample(fitted, seen, times), observed[draws.rows])
+            values = sample(fitted, seen, times)
+            found = summarise(fitted, seen, times, values)
+            found["crps"] = crps(values, observed[draws.rows])
             for name, column in columns.items():
                 column[draws.rows] = found[name]
     return columns

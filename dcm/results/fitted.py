@@ -77,7 +77,7 @@ def to_cohort(visits: Visits, origin: float, unit: float, truncated: bool) -> Co
 
 
 def censored_features(schema: Schema, side: np.ndarray | None) -> np.ndarray:
-    bounded = np.array([f.floor is not None or f.ceiling is not None for f in schema.features])
+    bounded = np.array([bool(feature.bounds) for feature in schema.features])
     return bounded if side is None else bounded | side.any(0)
 
 

@@ -101,9 +101,10 @@ def sample(fitted: Fitted, draws: Draws, times: np.ndarray) -> np.ndarray:
     return values
 
 
-def summarise(fitted: Fitted, draws: Draws, times: np.ndarray) -> dict[str, np.ndarray]:
-    """Columns (r, d) of the forecasts."""
-    values = sample(fitted, draws, times)
+def summarise(
+    fitted: Fitted, draws: Draws, times: np.ndarray, values: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Columns (r, d) of the forecasts, given the draws' `sample`."""
     columns = {"mean": values.mean(-1)}
     for name, share in QUANTILES.items():
         below, part = divmod(share * N_DRAWS - 0.5, 1)
@@ -143,7 +144,7 @@ def forecast(fitted: Fitted, visits: Visits, at: Times, subject: np.ndarray) -> 
 
     def columns_of(draws: Draws) -> dict[str, np.ndarray]:
         seen = draws if events is None else surviving(fitted, draws, times, events)
-        columns = summarise(fitted, seen, times)
+        columns = summarise(fitted, seen, times, sample(fitted, seen, times))
         if event and events is not None:
             labels = ["risk"] if len(event.causes) == 1 else [f"risk_{c}" for c in event.causes]
             columns |= zip(labels, risks(fitted, draws, times, events).T[..., None], strict=True)
