@@ -102,7 +102,13 @@ class _Pool(ThreadPoolExecutor):
         return super().submit(copy_context().run, function, *args, **kwargs)
 
 
+def n_cores() -> int:
+    """Those that this process may use, up to where threads would queue for Python's lock."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8)
+
+
 @functools.cache
 def threads() -> ThreadPoolExecutor:
     """For independent calls of programs, each too small to fill the cores by itself."""
-    return _Pool(min(8, max(2, os.cpu_count() or 1)), "dcm")
+    return _Pool(max(2, n_cores()), "dcm")
