@@ -48,11 +48,15 @@ class Outcome(ABC):
 
     @abstractmethod
     def locate(self, course: Course) -> Array:
-        """Coordinates of the distribution, such as its mean. Several stack on a leading axis."""
+        """Where the distribution is, such as its mean."""
+
+    def coordinates(self, cells: Cells, course: Course) -> Array:
+        """What the cells inform. Several stack on a leading axis."""
+        return self.locate(course)
 
     @abstractmethod
     def information(self, cells: Cells, course: Course) -> Array:
-        """The Fisher information about each coordinate of `locate`."""
+        """The Fisher information about each of the `coordinates`."""
 
     @abstractmethod
     def quantile(self, share: Array, course: Course) -> Array:
@@ -181,29 +185,39 @@ class Ordinal(Outcome):
         edges = jnp.cumsum(jnp.pad(jnp.exp(course.form[: self.n_form]), ((1, 0), (0, 0))), 0)
         return edges - edges[-1] / 2
 
-    def _log_level(self, level: Array, course: Course) -> Array:
+    def _level(self, cells: Cells) -> Array:
+        return jnp.round(cells.value * (self.n_levels - 1)).astype(int)
+
+    def _margins(self, level: Array, course: Course) -> list[Array]:
+        """How far the score is inside each of a level's thresholds, and then their gap."""
         if self.n_levels == 2:
-            return jax.nn.log_sigmoid((2 * level - 1) * course.score)
+            return [(2 * level - 1) * course.score]
         edges = jnp.pad(self.thresholds(course), ((1, 1), (0, 0)), constant_values=((-1e3, 1e3),))
         feature = np.arange(edges.shape[1])
         low, high = edges[level, feature], edges[level + 1, feature]
-        between = jax.nn.log_sigmoid(course.score - low) + jax.nn.log_sigmoid(high - course.score)
-        return between + jnp.log(-jnp.expm1(-jnp.diff(edges, axis=0)))[level, feature]
+        return [course.score - low, high - course.score, high - low]
+
+    def _log_level(self, level: Array, course: Course) -> Array:
+        margins = self._margins(level, course)
+        return _log_sigmoids(margins[:2]) + sum(jnp.log(-jnp.expm1(-gap)) for gap in margins[2:])
 
     def log_prob(self, cells: Cells, course: Course) -> Array:
-        return self._log_level(jnp.round(cells.value * (self.n_levels - 1)).astype(int), course)
+        return self._log_level(self._level(cells), course)
 
     def log_levels(self, course: Course) -> Array:
         """(levels, v, d)"""
         return self._log_level(jnp.arange(self.n_levels)[:, None, None], course)
 
     def locate(self, course: Course) -> Array:
-        return course.score if self.n_levels == 2 else self.log_levels(course)
+        return course.score
+
+    def coordinates(self, cells: Cells, course: Course) -> Array:
+        return jnp.stack(self._margins(self._level(cells), course))
 
     def information(self, cells: Cells, course: Course) -> Array:
-        if self.n_levels == 2:
-            return 0.25 - 0.25 * jnp.tanh(course.score / 2) ** 2
-        return jnp.exp(self.log_levels(course))
+        """The log-probability is a concave term for each margin, so this is its exact curvature."""
+        odds = jnp.exp(-jnp.abs(self.coordinates(cells, course)))
+        return odds / (1 + np.array([1, 1, -1])[: len(odds), None, None] * odds) ** 2
 
     def quantile(self, share: Array, course: Course) -> Array:
         latent = course.score + jnp.log(share / (1 - share))
@@ -212,3 +226,9 @@ class Ordinal(Outcome):
     def typical(self, course: Course) -> Array:
         """The mean level."""
         return jax.nn.sigmoid(course.score - self.thresholds(course)[:, None]).mean(0)
+
+
+def _log_sigmoids(terms: list[Array]) -> Array:
+    """The sum of their `log_sigmoid`, at a third of the cost."""
+    odds = [jnp.exp(jnp.where(x < 0, x, -x)) for x in terms]
+    return sum(jnp.where(x < 0, x, 0) for x in terms) - jnp.log(math.prod(1 + x for x in odds))

@@ -15,7 +15,7 @@ from dcm.model.parameters import Parameters
 from dcm.progress import report
 
 BLUR_PER_REPLICATE = 0.14  # in the chart; past it, the bend of the curves is felt
-LARGE_VARIANCE = 0.12**2  # of a subject's log-likelihood
+SMALL_VARIANCE, LARGE_VARIANCE = 0.007**2, 0.12**2  # of a subject's log-likelihood
 GROSS_REPLICATES, MOST_REPLICATES = 4, 16
 LARGE_COHORT = 2500  # subjects, past which a total's error matters less for each
 ENTRY_POINTS = 512
@@ -111,7 +111,9 @@ class Posterior:
         own = np.where(
             is_gross, np.sqrt(share) * GROSS_REPLICATES, 4 * share * (1 - share) * foreseen
         )
-        total = np.maximum(foreseen * min(1, LARGE_COHORT / len(share)), least - 0.5)
+        # The whole cohort's error is well measured, and tells how much of what is foreseen is felt.
+        felt = self.variance.sum() / (SMALL_VARIANCE * (share * foreseen).sum() + 1e-300)
+        total = np.maximum(foreseen * min(1, felt, LARGE_COHORT / len(share)), least - 0.5)
         own, total = (np.nan_to_num(x).astype(int) for x in (own, np.sqrt(share) * total))
         return own, np.maximum(total - own, 0)
 

@@ -135,7 +135,8 @@ class Likelihood:
             def locate(move: Array) -> Array:
                 score = course.score + move[0]
                 form = course.form + jnp.pad(move[1:], (0, len(course.form) - n_form))[:, None]
-                return outcome.locate(Course(score, self.geometry.link(score), form, course.noise))
+                moved = Course(score, self.geometry.link(score), form, course.noise)
+                return outcome.coordinates(cells, moved)
 
             slopes = jax.vmap(lambda unit: jax.jvp(locate, (0 * unit,), (unit,))[1])(
                 jnp.eye(1 + n_form, dtype=scores.dtype)
