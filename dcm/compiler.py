@@ -63,6 +63,22 @@ def next_device() -> Any:
     return local[0 if is_cpu() else next(_turns) % len(local)]
 
 
+@functools.cache
+def cpu_options() -> dict[str, Any]:
+    """Those that this jaxlib knows: XLA's options come and go."""
+
+    def accepts(options: dict[str, Any]) -> bool:
+        try:
+            jax.jit(lambda x: x, compiler_options=options).lower(0).compile()
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    if accepts(CPU_OPTIONS):
+        return CPU_OPTIONS
+    return {name: x for name, x in CPU_OPTIONS.items() if accepts({name: x})}
+
+
 def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Jit a top-level function. It runs in float64 unless told otherwise, and returns NumPy.
 
@@ -72,7 +88,7 @@ def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.cache
         def jitted(on_cpu: bool) -> Any:
-            options = CPU_OPTIONS if on_cpu else None
+            options = cpu_options() if on_cpu else None
             return jax.jit(function, static_argnames=static, compiler_options=options)
 
         @functools.wraps(function)
@@ -82,14 +98,13 @@ def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
                 jax.default_matmul_precision("highest"),
                 jax.default_device(next_device()),
             ):
-                call = jitted(is_cpu())
                 if cache.current is None or len(jax.devices()) > 1 or not is_cpu():
-                    return jax.device_get(call(*args))
+                    return jax.device_get(jitted(is_cpu())(*args))
                 leaves, tree = jax.tree.flatten(traced := args[len(static) :])
                 types = [str(jax.typeof(leaf)) for leaf in leaves], _hardware.get().precision
                 name = function.__module__, function.__name__
                 signature = repr((name, args[: len(static)], tree, types))
-                compiled = cache.current.get(signature, lambda: call.lower(*args).compile())
+                compiled = cache.current.get(signature, lambda: jitted(True).lower(*args).compile())
                 return jax.device_get(compiled(*traced))
 
         return run
