@@ -84,11 +84,15 @@ def _context() -> str:
     """Whatever else a program depends on: the code, the libraries, JAX's flags and the machine."""
     from importlib.metadata import version
 
+    import numpy as np
+
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    libraries = [version(name) for name in ("jax", "jaxlib", "diffrax", "optax")]
+    libraries = list(map(version, ("jax", "jaxlib", "diffrax", "equinox", "optax", "numpy")))
     flags = sorted(item for item in os.environ.items() if item[0].startswith(("JAX_", "XLA_")))
-    return repr((code, libraries, flags, platform.node(), platform.machine()))
+    # A container or a virtual machine keeps its name when it moves to another processor.
+    instructions = np.show_config("dicts").get("SIMD Extensions")
+    return repr((code, libraries, flags, platform.node(), platform.machine(), instructions))
 
 
 @functools.cache
