@@ -22,7 +22,6 @@ def uncertainty(
     visits: Data,
     *,
     thresholds: Thresholds = None,
-    precise: bool = False,
     bootstrap: int = 0,
     seed: int = 0,
     checkpoint: str | Path | None = None,
@@ -38,8 +37,6 @@ def uncertainty(
         The visits that it was fitted to. Options of `Reading` may describe their file.
     thresholds
         Values whose crossing is timed, such as {"MMSE": 24}. Default: the middle of each range.
-    precise
-        Measure the information with about ten times the draws.
     bootstrap
         Number of refits to resampled subjects. Default: use the observed information.
     seed
@@ -59,7 +56,7 @@ def uncertainty(
 
     with watch(), resuming:
         levels = to_thresholds(model.fitted, given)
-        return parameter_table(model.fitted, found, levels, precise, int(bootstrap), seed)
+        return parameter_table(model.fitted, found, levels, int(bootstrap), seed)
 
 
 def stage(

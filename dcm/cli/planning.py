@@ -37,7 +37,6 @@ def uncertainty(
     *,
     out: Path,
     thresholds: Thresholds = None,
-    precise: bool = False,
     bootstrap: int = 0,
     seed: int = 0,
     checkpoint: Path | None = None,
@@ -55,8 +54,6 @@ def uncertainty(
         CSV file to write.
     thresholds
         NAME=VALUE whose crossing is timed; may be repeated. Default: the middle of each range.
-    precise
-        Measure the information with about ten times the draws.
     bootstrap
         Number of refits to resampled subjects. Default: use the observed information.
     seed
@@ -64,7 +61,7 @@ def uncertainty(
     checkpoint
         File from which an interrupted bootstrap resumes. Default: beside --out.
     """
-    options |= {"thresholds": _thresholds(thresholds), "precise": precise}
+    options |= {"thresholds": _thresholds(thresholds)}
     options |= {"bootstrap": bootstrap, "seed": seed}
     options["checkpoint"] = checkpoint or checkpoint_beside(out)
     write_table(out, [model, data], lambda: dcm.uncertainty(model, data, **options))

@@ -23,8 +23,8 @@ class Derivatives(NamedTuple):
     by_theta: Any  # (draws, n, θ)
     by_z: Any  # (draws, n, m)
     z_z: Any  # (draws, n, m, m)
-    z_theta: Any  # (2, n, m, θ) summed over draws, as they are and times the lever
-    features: Any  # (d, p, p) of θ by θ, summed over draws and over subjects by their mass
+    z_theta: Any  # (2, n, m, θ) weighted mean of the draws, as they are and times the lever
+    features: Any  # (d, p, p) of θ by θ: that mean, summed over subjects by their mass
     law: Any  # likewise, of the rest of θ
 
 
@@ -102,22 +102,31 @@ def _of_law(subtype: Subtype, z: Array, subjects: Subjects, mass: Array) -> tupl
 
 
 @program("likelihood")
+def slopes_in_z(likelihood: Likelihood, subtype: Subtype, batch: Batch, effects: Array) -> Array:
+    """`Derivatives.by_z` alone, at a small part of the cost."""
+    slope = jax.grad(lambda z: likelihood.log_joint(subtype, z, batch).sum())
+    return jax.lax.map(slope, from_effects(effects, batch.subjects))
+
+
+@program("likelihood")
 def differentiate(
     likelihood: Likelihood,
     subtype: Subtype,
     batch: Batch,
     effects: Array,
     lever: Array,
+    weights: Array,
     mass: Array,
 ) -> Derivatives:
-    """At `effects` (draws, n, m) with levers (draws, n), for subjects of some mass (n,)."""
+    """At `effects` (draws, n, m) with levers and weights (draws, n), for subjects of some mass."""
 
-    def at(totals: Any, draw: tuple[Array, Array]) -> tuple[Any, Any]:
-        seen = _of_observations(likelihood, subtype, draw[0], batch, mass)
-        law, arm = _of_law(subtype, draw[0], batch.subjects, mass), draw[1]
+    def at(totals: Any, draw: tuple[Array, Array, Array]) -> tuple[Any, Any]:
+        z, arm, weight = draw
+        seen = _of_observations(likelihood, subtype, z, batch, mass * weight)
+        law, factors = _of_law(subtype, z, batch.subjects, mass * weight), (weight, weight * arm)
         crosses = (
-            [seen[4], arm[batch.subject, None] * seen[4]],
-            [law[4], arm[:, None, None] * law[4]],
+            [factor[batch.subject, None] * seen[4] for factor in factors],
+            [factor[:, None, None] * law[4] for factor in factors],
         )
         each = jnp.concatenate([seen[0], law[0]], -1), seen[1] + law[1], seen[2] + law[2]
         return jax.tree.map(jnp.add, totals, (*crosses, seen[3], law[3])), each
@@ -126,7 +135,7 @@ def differentiate(
     p, size = subtype.rows.shape[1] + subtype.noise.shape[1], ravel_pytree(_law(subtype))[0].size
     crosses = [jnp.zeros((m, p, v, d))] * 2, [jnp.zeros((n, m, size))] * 2
     zero = *crosses, jnp.zeros((d, p, p)), jnp.zeros((size, size))
-    (seen, law, features, law_law), (by_theta, by_z, z_z) = jax.lax.scan(at, zero, (z, lever))
+    (seen, law, features, law_law), (by_theta, by_z, z_z) = jax.lax.scan(at, zero, (z, lever, weights))
     z_theta = [
         jnp.concatenate([batch.total(x.transpose(2, 0, 3, 1).reshape(v, m, -1)), y], -1)
         for x, y in zip(seen, law, strict=True)

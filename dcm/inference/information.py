@@ -3,7 +3,10 @@
 With f = log p(subtype, z, y), the information is -E f″ - Var f′ over each subject's posterior.
 Holding z still, the two terms all but cancel, and Monte Carlo noise swamps what is left. The
 identity holds as well for a z that moves with the parameters θ. Here z follows its posterior's
-centre, and xi the posterior's width too, so that little is left to cancel.
+centre, and xi the posterior's width too, so that little is left to cancel. Most of the remaining
+noise is linear in f's slope in z, whose mean is zero, so that slope serves as a control variate.
+
+Every subject has two independent halves of draws, whose disagreement measures the error.
 """
 
 from collections.abc import Callable
@@ -16,13 +19,14 @@ from scipy.linalg import block_diag
 
 from dcm.cohort import Batch, Cohort
 from dcm.compiler import threads
-from dcm.inference.derivatives import differentiate, flatten_subtype, normalise
+from dcm.inference.derivatives import Derivatives, differentiate, flatten_subtype, normalise, slopes_in_z
 from dcm.inference.posterior import Posterior, infer, resolve
 from dcm.model.likelihood import Likelihood, Subtype
 from dcm.model.parameters import Parameters
 from dcm.progress import report
 
-N_DRAWS = 10  # in each half of a set
+SPARE_DRAWS = 6  # in each half of a set, besides two for each effect
+RIDGE = 0.01
 UNEVEN, HARDER = 2.0, 3
 LEAST_MEMBERSHIP = 1e-3
 SUBJECTS_PER_CHUNK = 2048
@@ -33,7 +37,8 @@ class Information(NamedTuple):
 
     score: np.ndarray
     matrix: np.ndarray
-    noise: np.ndarray  # positive; the scale of the matrix's Monte Carlo error in each direction
+    error: np.ndarray  # half the gap between the halves: a draw of the matrix's Monte Carlo error
+    noise: np.ndarray  # positive; the least scale of that error in each direction
 
 
 class _Sets(NamedTuple):
@@ -42,15 +47,28 @@ class _Sets(NamedTuple):
     subject: np.ndarray
     subtype: np.ndarray
     mass: np.ndarray  # a subject's add up to 1
-    effects: np.ndarray  # (sets, 2 N_DRAWS, m); the two halves are independent
+    effects: np.ndarray  # (sets, 2, draws, m) in two independent halves
+
+
+class _Half(NamedTuple):
+    """One half of the draws of a batch."""
+
+    found: Derivatives
+    lever: np.ndarray  # (draws, n) xi less its mean in the other half
+    weights: np.ndarray  # (draws, n) of the second derivatives
+
+    def bend(self, power: int) -> np.ndarray:
+        """The mean (n, m, m) of f's curvature in z, times a power of the lever."""
+        return np.einsum("kn,knij->nij", self.lever**power * self.weights, self.found.z_z)
 
 
 class _Moments(NamedTuple):
-    """Of one subtype's moving score g and curvature, weighted by each subject's mass."""
+    """Of one subtype's moving score g, from one half of the draws. Sums weight sets by mass."""
 
-    means: np.ndarray  # (n, 2, θ) of g, from independent halves of the draws
-    total: np.ndarray  # Σ E[g gᵀ + curvature]
+    means: np.ndarray  # (sets, θ) of g, times the mass
+    squares: np.ndarray  # Σ E g E gᵀ
     spread: np.ndarray  # Σ Var g
+    curvature: np.ndarray  # Σ E f″
 
 
 def observed_information(
@@ -72,10 +90,9 @@ def observed_information(
         )
         parts.append(_of_chunk(likelihood, subtypes, chunk, shape, sets))
         parts = [reduce(partial(jax.tree.map, np.add), parts)]
-    score, matrix, spreads, sizes = parts[0]
-    noise = block_diag(
-        *(spreads / np.sqrt(2 * N_DRAWS * n_sets * np.maximum(sizes, 1))[:, None, None])
-    )
+    score, matrix, error, spreads, sizes = parts[0]
+    n_draws = sets.effects[0, ..., 0].size * n_sets * np.maximum(sizes, 1)
+    noise = block_diag(*(spreads / np.sqrt(n_draws)[:, None, None]))
 
     is_law = np.arange(len(score)) % size >= subtypes[0].rows.size + subtypes[0].noise.size
     packed = cohort.pack(shape, 1)
@@ -83,7 +100,7 @@ def observed_information(
         curvature, slope = normalise(subtypes, batch.subjects, batch.present)
         matrix[np.ix_(is_law, is_law)] += curvature
         score[is_law] -= slope
-    return Information(score, matrix, noise)
+    return Information(score, matrix, error, noise)
 
 
 def _of_chunk(
@@ -93,12 +110,17 @@ def _of_chunk(
     shape: tuple[int, int],
     sets: _Sets,
 ) -> tuple[np.ndarray, ...]:
-    """The score and information, and by subtype Σ Var g and the number of subjects."""
+    """The score, the information and its error, and by subtype Σ Var g and the number of subjects."""
 
     def run(job: tuple[int, np.ndarray, Batch]) -> _Moments:
         c, rows, batch = job
         mass = sets.mass[rows] * batch.present
-        return _moments(likelihood, subtypes[c], batch, sets.effects[rows].swapaxes(0, 1), mass)
+        effects = np.moveaxis(sets.effects[rows], 0, 2)
+        levers = effects[..., 1] - effects[::-1, ..., 1].mean(1, keepdims=True)
+        halves = [_half(likelihood, subtypes[c], batch, effects[h], levers[h], mass) for h in (0, 1)]
+        # The identity needs a motion that does not depend on the draws that it is tried at.
+        found = (_moments(subtypes[c], own, other, mass) for own, other in (halves, halves[::-1]))
+        return jax.tree.map(lambda *x: np.stack(x), *found)
 
     jobs = []
     for c in np.unique(sets.subtype):
@@ -107,15 +129,18 @@ def _of_chunk(
         jobs += [(c, rows[packed.slots[i]], packed.batch(i)) for i in range(packed.n_batches)]
     size = len(flatten_subtype(subtypes[0]))
     means = np.zeros((len(subtypes), cohort.n_subjects, 2, size))
-    totals, spreads = np.zeros((2, len(subtypes), size, size))
+    squares, spreads, curvatures = np.zeros((3, len(subtypes), 2, size, size))
     for (c, rows, _), moments in zip(jobs, threads().map(run, jobs), strict=True):
-        np.add.at(means[c], sets.subject[rows], moments.means)
-        totals[c] += moments.total
+        np.add.at(means[c], sets.subject[rows], moments.means.swapaxes(0, 1))
+        squares[c] += moments.squares
         spreads[c] += moments.spread
+        curvatures[c] += moments.curvature
     first, second = means.transpose(2, 1, 0, 3).reshape(2, cohort.n_subjects, -1)
-    matrix = first.T @ second - block_diag(*totals)
+    matrix = first.T @ second - block_diag(*(squares + spreads + curvatures).mean(1))
+    error = block_diag(*np.diff(spreads + curvatures, axis=1)[:, 0]) / 2
     sizes = np.bincount(sets.subtype, sets.mass, len(subtypes))
-    return (first + second).sum(0) / 2, (matrix + matrix.T) / 2, spreads, sizes
+    symmetric = ((x + x.T) / 2 for x in (matrix, error))
+    return (first + second).sum(0) / 2, *symmetric, spreads.mean(1), sizes
 
 
 def _sample(integrate: Callable[..., Posterior], cohort: Cohort, n_sets: int) -> _Sets:
@@ -143,50 +168,71 @@ def _draw_sets(posterior: Posterior, least: int) -> _Sets:
     cell = np.repeat(np.arange(len(cells)), n_sets)
     turn = np.arange(len(cell)) - np.searchsorted(cell, cell)
 
-    halves = []
-    for half, weights in enumerate(np.split(samples.weights[rows], 2, 1)):
-        weights = posterior.shares[rows, None] * weights + 1e-300
+    halves, k = [], SPARE_DRAWS + 2 * samples.effects.shape[-1]
+    # In the lattice's own order the draws would not be independent, as `_balancing` takes them.
+    columns = np.arange(samples.weights.shape[1]).reshape(2, -1)
+    for half in np.random.default_rng(0).permutation(columns, 1):
+        weights = posterior.shares[rows, None] * samples.weights[np.ix_(rows, half)] + 1e-300
         totals = np.bincount(home, weights.sum(1))
         # The last digits of a total serve as a random start that depends on that subject alone.
         start = (1e-4 + 0.9998 * (totals * 1e4 % 1))[cell]
-        wanted = cell + (np.arange(N_DRAWS)[:, None] + (turn + start) / n_sets[cell]) / N_DRAWS
+        wanted = cell + (np.arange(k)[:, None] + (turn + start) / n_sets[cell]) / k
         row, draw = np.divmod(
             np.searchsorted(np.cumsum(weights / totals[home, None]), wanted), weights.shape[1]
         )
-        halves.append(samples.effects[rows[row], half * weights.shape[1] + draw])
+        halves.append(samples.effects[rows[row], half[draw]])
     subject, subtype = cells[cell].T
     mass = membership[subject, subtype] / membership.sum(1)[subject] / n_sets[cell]
-    return _Sets(subject, subtype, mass, np.concatenate(halves).swapaxes(0, 1))
+    return _Sets(subject, subtype, mass, np.moveaxis(halves, 2, 0))
 
 
-def _moments(
-    likelihood: Likelihood, subtype: Subtype, batch: Batch, effects: np.ndarray, mass: np.ndarray
-) -> _Moments:
-    """z moves by `follow` Δθ + `widen` lever Δlog sigma_xi, where the lever is xi less its mean."""
-    k, lever = len(effects), effects[..., 1] - effects[..., 1].mean(0)
-    found = differentiate(likelihood, subtype, batch, effects, lever, mass)
-    cross, levered = found.z_theta / k
-    bends = [np.einsum("kn,knij->nij", lever**power / k, found.z_z) for power in range(3)]
-    covariance = _covariance(-bends[0], found.by_z)
-    follow = covariance @ cross
+def _half(
+    likelihood: Likelihood, subtype: Subtype, batch: Batch, effects: np.ndarray, lever: np.ndarray, mass: np.ndarray
+) -> _Half:
+    weights = _balancing(slopes_in_z(likelihood, subtype, batch, effects))
+    found = differentiate(likelihood, subtype, batch, effects, lever, weights, mass)
+    return _Half(found, lever, weights)
+
+
+def _balancing(slopes: np.ndarray) -> np.ndarray:
+    """Weights (draws, n) whose mean of any term is less its regression on `slopes` (draws, n, m).
+
+    Each draw is corrected by the regression of the others, since its own would bring a bias.
+    """
+    k, n, m = slopes.shape
+    design = np.concatenate([np.ones((n, k, 1)), slopes.swapaxes(0, 1)], -1)
+    gram = design.mT @ design
+    # A slight ridge, for draws that repeat each other.
+    gram[:, 1:, 1:] += RIDGE * gram[:, 1:, 1:] * (1 + np.eye(m) / 10) + 1e-9 * np.eye(m)
+    fit = np.linalg.solve(gram, design.mT)
+    hat, intercept = design @ fit, fit[:, 0]
+    leverage = hat.diagonal(0, 1, 2)
+    own = (leverage - intercept) / (1 - leverage) / k
+    return (intercept + own - (hat @ own[..., None])[..., 0]).T
+
+
+def _moments(subtype: Subtype, half: _Half, guide: _Half, mass: np.ndarray) -> _Moments:
+    """z moves by `follow` Δθ + `widen` lever Δlog sigma_xi, which the other half sets."""
+    found, lever, k = half.found, half.lever, len(half.lever)
+    covariance = _covariance(-guide.bend(0), guide.found.by_z)
+    follow = covariance @ guide.found.z_theta[0]
     widen = covariance[:, 1] * np.exp(-2 * subtype.prior.log_sigma[1])
     at = found.by_theta.shape[-1] - len(found.law) + subtype.prior.mean.size + 1
 
     scores = found.by_theta.swapaxes(0, 1) + found.by_z.swapaxes(0, 1) @ follow
     scores[..., at] += (lever * (found.by_z * widen).sum(-1)).T + widen[:, 1:2]
-    means = scores.reshape(len(mass), 2, k // 2, -1).mean(2)
-    weighted = (np.sqrt(mass / k)[:, None, None] * scores).reshape(-1, scores.shape[-1])
-    squares = weighted.T @ weighted
+    means, root = scores.mean(1), np.sqrt(mass)[:, None]
+    gaps = (root[..., None] * (scores - means[:, None])).reshape(-1, scores.shape[-1])
 
-    curvature = block_diag(*found.features, found.law) / k
-    moved = mass[:, None, None] * (2 * cross + bends[0] @ follow)
+    (cross, levered), curvature = found.z_theta, block_diag(*found.features, found.law)
+    moved = mass[:, None, None] * (2 * cross + half.bend(0) @ follow)
     curvature += np.tensordot(follow, moved, ((0, 1), (0, 1)))
-    curvature[at] += 2 * np.tensordot(mass[:, None] * widen, levered + bends[1] @ follow, 2)
+    curvature[at] += 2 * np.tensordot(mass[:, None] * widen, levered + half.bend(1) @ follow, 2)
     curvature[at, at] += mass @ (
-        np.einsum("ni,nij,nj->n", widen, bends[2], widen) - widen[:, 1] ** 2
+        np.einsum("ni,nij,nj->n", widen, half.bend(2), widen) - widen[:, 1] ** 2
     )
-    centres = np.sqrt(mass)[:, None] * means.mean(1)
-    return _Moments(mass[:, None, None] * means, squares + curvature, squares - centres.T @ centres)
+    centres = root * means
+    return _Moments(root * centres, centres.T @ centres, gaps.T @ gaps / k, curvature)
 
 
 def _covariance(curvature: np.ndarray, slopes: np.ndarray) -> np.ndarray:

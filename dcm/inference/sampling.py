@@ -19,8 +19,10 @@ from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters, flatten, unflatten
 
 STEP = 1e-6
-SETS_OF_DRAWS, PRECISE_SETS = (1, 4), (16,)
-LEAST_SIGNAL, AMPLE_SIGNAL = 4.0, 32.0  # of the information, in units of its noise's scale
+TOLERANCE = 0.03  # of a standard error, for its Monte Carlo error
+FEWEST_SETS, MOST_SETS, ALL_SETS = 4, 16, 32_000  # of a second measurement: each subject's, and all
+LEAST_SIGNAL = 4.0  # of the information, in units of its noise's scale
+PRIOR_SHARE = 1 / 32  # added to that scale, so that no direction is without one
 WIDEST_DRAW = 1.0
 
 
@@ -32,6 +34,11 @@ class Sampling:
     root: np.ndarray
     vague: np.ndarray  # (k, k) the share of the deviates' precision that is not the data's
     shortfall: float  # the log-likelihood that one more Newton step would gain
+    error: np.ndarray  # (k, k) a draw of the Monte Carlo error of the deviates' precision
+
+    def slips(self, slopes: np.ndarray) -> np.ndarray:
+        """The Monte Carlo error, as a share, of the standard errors with these slopes (..., k)."""
+        return np.abs((slopes @ self.error * slopes).sum(-1)) / (2 * (slopes**2).sum(-1) + 1e-20)
 
     def slopes(self, function: Callable[[Parameters], np.ndarray]) -> np.ndarray:
         """The derivatives (..., k) of a function by the deviates."""
@@ -84,13 +91,14 @@ def sampling_distribution(
     free: Parameters,
     cohort: Cohort,
     shape: tuple[int, int],
-    precise: bool,
+    tolerance: float,
 ) -> Sampling:
     """The inverse of the observed information plus the priors' precision.
 
     The information is that about the resolved subtypes, carried to the parameters by their
-    Jacobian. It is measured again with more draws while any direction is close to its noise;
-    one that stays there counts as having no information.
+    Jacobian. If its Monte Carlo error is past the `tolerance`, it is measured again with as many
+    draws as that takes. A direction that stays close to its noise, or curves the wrong way, is not
+    the data's. It keeps a little precision, or its error would spread to every parameter.
     """
 
     def resolved(moved: Parameters) -> np.ndarray:
@@ -109,16 +117,23 @@ def sampling_distribution(
         prior[np.ix_(at, at)] -= curvature.reshape(len(at), -1)
     prior = basis.T @ prior @ basis
 
-    for n_sets in PRECISE_SETS if precise else SETS_OF_DRAWS:
-        found = observed_information(likelihood, parameters, cohort, shape, n_sets)
-        matrix, noise = (jacobian.T @ x @ jacobian for x in (found.matrix, found.noise))
-        signal, axes = eigh(matrix, noise + prior / AMPLE_SIGNAL)
-        blur, known = ((x @ axes * axes).sum(0) for x in (noise, prior))
-        if (np.maximum(signal, 0) + known > AMPLE_SIGNAL * blur).all():
-            break
-    signal *= signal > LEAST_SIGNAL * blur
-    precision = np.diag(signal) + axes.T @ prior @ axes
-    root = basis @ axes @ np.linalg.inv(np.linalg.cholesky(precision)).T
-    score, seen = (found.score @ jacobian + pull @ basis) @ axes, signal > 0
-    shortfall = score[seen] @ np.linalg.solve(precision[seen][:, seen], score[seen]) / 2
-    return Sampling(parameters, root, root.T * weak @ root, float(shortfall))
+    def measure(n_sets: int) -> Sampling:
+        score, *matrices = observed_information(likelihood, parameters, cohort, shape, n_sets)
+        matrix, error, noise = (jacobian.T @ x @ jacobian for x in matrices)
+        signal, axes = eigh(matrix, noise + PRIOR_SHARE * prior)
+        scale, slip = ((x @ axes * axes).sum(0) for x in (noise, error))
+        blur = np.maximum(LEAST_SIGNAL * scale, np.abs(slip))
+        signal = np.where(seen := signal > blur, signal, np.maximum(blur, -signal) / LEAST_SIGNAL)
+        precision = np.diag(signal) + axes.T @ prior @ axes
+        score = ((score @ jacobian + pull @ basis) @ axes)[seen]
+        shortfall = score @ np.linalg.solve(precision[seen][:, seen], score) / 2
+        along = np.linalg.inv(np.linalg.cholesky(precision)).T
+        root, error = basis @ axes @ along, along.T @ axes.T @ error @ axes @ along
+        vague = root.T * weak @ root + along.T * (signal * ~seen) @ along
+        return Sampling(parameters, root, vague, float(shortfall), error)
+
+    first = measure(1)
+    if (slip := first.slips(first.root).max()) <= tolerance:
+        return first
+    wanted = min((slip / tolerance) ** 2, MOST_SETS, ALL_SETS / cohort.n_subjects)
+    return measure(max(FEWEST_SETS, int(np.ceil(wanted))))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, ndtr, ndtri
 
-from dcm.inference.sampling import Sampling, sampling_distribution
+from dcm.inference.sampling import TOLERANCE, Sampling, sampling_distribution
 from dcm.progress import note
 from dcm.results.bootstrap import refits
 from dcm.results.fitted import Fitted
@@ -17,22 +17,25 @@ from dcm.tables.wording import listed
 
 ENDS = np.array([0.025, 0.975])
 POSITIVE = "v0|sigma_.*|noise_.*|hazard_slope|hazard_bend"
-MOST_VAGUE = 0.5  # share of a variance that the weak priors may account for
+TESTED = "effect_on_.*|hazard_xi|hazard_sources|lead_time"
+MOST_VAGUE = 0.5  # share of a variance that may come from elsewhere than the data
 WIDEST_LOG = 1.5  # standard error of a log or logit, past which a normal law says nothing
+LARGE_SLIP = 0.15  # Monte Carlo error of a standard error
 N_ORDERS = 2000
+BAND_TOLERANCE = 0.15  # curves are far better determined than the weakest parameter is
 COLUMNS = ["parameter", "subtype", "feature", "estimate", "se", "lower", "upper"]
 
 
-def sampling_of(fitted: Fitted, visits: Visits, precise: bool = False) -> Sampling:
+def sampling_of(fitted: Fitted, visits: Visits, tolerance: float = TOLERANCE) -> Sampling:
     cohort = fitted.cohort(visits)
     cohort, likelihood = cohort.take(cohort.order), fitted.likelihood_of(cohort.side)
     shape = fitted.shape(cohort)
-    return sampling_distribution(likelihood, fitted.parameters, fitted.free, cohort, shape, precise)
+    return sampling_distribution(likelihood, fitted.parameters, fitted.free, cohort, shape, tolerance)
 
 
 def parameter_draws(fitted: Fitted, visits: Visits, n_draws: int) -> list[Fitted]:
     """Models from the sampling distribution of the one that was fitted to these visits."""
-    draws = sampling_of(fitted, visits).draw(np.random.default_rng(0), n_draws)
+    draws = sampling_of(fitted, visits, BAND_TOLERANCE).draw(np.random.default_rng(0), n_draws)
     return list(map(fitted.moved, draws))
 
 
@@ -49,12 +52,11 @@ def parameter_table(
     fitted: Fitted,
     visits: Visits,
     thresholds: list[Threshold],
-    precise: bool,
     bootstrap: int,
     seed: int,
 ) -> pd.DataFrame:
     """The table of parameters.csv."""
-    sampling, milestones = sampling_of(fitted, visits, precise), with_mid_ranges(fitted, thresholds)
+    sampling, milestones = sampling_of(fitted, visits), with_mid_ranges(fitted, thresholds)
     table = labels(fitted, milestones).assign(estimate=quantities(fitted, milestones))
     shares = ["weight"] + ["p0"] * fitted.likelihood.geometry.has_asymptotes
     table["is_share"] = table.parameter.isin(shares)
@@ -104,9 +106,14 @@ def _intervals(rows: _Rows, sampling: Sampling) -> pd.DataFrame:
     identified = ~is_vague & ~((is_log | is_logit) & (spread > WIDEST_LOG))
     if repeats.size:
         se, ends = repeats.std(1, ddof=1), np.quantile(repeats, ENDS, 1, method="weibull").T
-    p_value = np.where(identified, 2 * ndtr(-np.abs(value) / (se + 1e-300)), 1.0)
-    return table.assign(se=se, lower=ends[:, 0], upper=ends[:, 1]).assign(
-        p_value=p_value, identified=identified
+    is_tested = identified & name.str.fullmatch(TESTED).to_numpy()
+    return table.assign(
+        se=se,
+        lower=ends[:, 0],
+        upper=ends[:, 1],
+        p_value=np.where(is_tested, 2 * ndtr(-np.abs(value) / (se + 1e-300)), np.nan),
+        identified=identified,
+        slip=0.0 if repeats.size else sampling.slips(slopes),
     )
 
 
@@ -134,7 +141,6 @@ def _order(ordered: _Rows, identified: pd.Series) -> pd.DataFrame:
         se=places.std(1),
         lower=np.minimum(lower, place),
         upper=np.maximum(upper, place),
-        p_value=1.0,
         identified=identified,
     )
 
@@ -151,6 +157,11 @@ def _notes(sampling: Sampling, found: pd.DataFrame, uncrossed: pd.DataFrame) -> 
             "fit to these visits, so its intervals may mislead. Give the visits that it was "
             "fitted to, or fit again."
         )
+    if len(rough := found[found.identified & (found.slip > LARGE_SLIP)]):
+        notes.append(
+            f"The standard errors of {named(rough, rough.parameter)} have a Monte Carlo error of "
+            f"up to {rough.slip.max():.0%}. Check them with --bootstrap."
+        )
     if len(vague := found[~found.identified]):
         notes.append(
             f"The data do not identify {named(vague, vague.parameter)} (see the column "
@@ -159,6 +170,7 @@ def _notes(sampling: Sampling, found: pd.DataFrame, uncrossed: pd.DataFrame) -> 
     if len(uncrossed):
         what = uncrossed.feature + " at " + uncrossed.term
         notes.append(
-            f"There is no crossing time for {named(uncrossed, what)}: it is never crossed."
+            f"There is no crossing time for {named(uncrossed, what)}: the typical curve does not "
+            "get there within reach of the visits."
         )
     return notes

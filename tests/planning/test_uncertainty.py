@@ -45,7 +45,7 @@ def test_standard_errors_match_the_hessian_of_a_quadrature(single):
             for a in (-1, 1)
             for b in (-1, 1)
         ) / (4 * steps[i, i] * steps[j, j])
-    np.testing.assert_allclose(found.se, np.sqrt(np.diag(np.linalg.inv(-hessian))), rtol=0.12)
+    np.testing.assert_allclose(found.se, np.sqrt(np.diag(np.linalg.inv(-hessian))), rtol=0.06)
 
 
 @pytest.mark.parametrize("kind", ["subtypes", "rich"])
@@ -65,6 +65,14 @@ def test_a_standard_error_costs_half_a_unit_of_log_likelihood(kind, two_subtypes
     moves = (axes * lengths).T[np.linspace(0, len(lengths) - 1, 6).astype(int)]
     falls = [top - (height(move) + height(-move)) / 2 for move in moves]
     np.testing.assert_allclose(falls, 0.5, rtol=0.35)
+
+
+def test_standard_errors_hardly_depend_on_the_draws(table, two_subtypes, visits):
+    """A subject's draws follow from its data, so an hour's shift gives everyone others."""
+    shifted = visits.assign(age=visits.age + 1e-4)
+    again = dcm.uncertainty(two_subtypes.model, shifted, thresholds={"memory": [24, 10]})
+    gaps = (again.se / table.se - 1).abs()[table.parameter != "order"]
+    assert 1e-3 < gaps.max() < 0.1
 
 
 def test_the_table_has_the_papers_parameters(table, two_subtypes):
@@ -92,6 +100,7 @@ def test_crossings_lie_on_the_curves_and_give_the_order(table, two_subtypes):
     assert list(first.feature) == ["memory", "language", "dependence", "mobility"]
     leads = table[(table.parameter == "lead_time") & (table.subtype == 1)]
     assert (leads.p_value < 0.001).all()
+    assert table.p_value[table.parameter != "lead_time"].isna().all()  # nothing else is tested
 
 
 def test_a_covariate_is_tested_and_outcomes_have_their_rows(rich):
