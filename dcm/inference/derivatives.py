@@ -135,7 +135,9 @@ def differentiate(
     p, size = subtype.rows.shape[1] + subtype.noise.shape[1], ravel_pytree(_law(subtype))[0].size
     crosses = [jnp.zeros((m, p, v, d))] * 2, [jnp.zeros((n, m, size))] * 2
     zero = *crosses, jnp.zeros((d, p, p)), jnp.zeros((size, size))
-    (seen, law, features, law_law), (by_theta, by_z, z_z) = jax.lax.scan(at, zero, (z, lever, weights))
+    (seen, law, features, law_law), (by_theta, by_z, z_z) = jax.lax.scan(
+        at, zero, (z, lever, weights)
+    )
     z_theta = [
         jnp.concatenate([batch.total(x.transpose(2, 0, 3, 1).reshape(v, m, -1)), y], -1)
         for x, y in zip(seen, law, strict=True)

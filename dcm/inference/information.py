@@ -19,7 +19,13 @@ from scipy.linalg import block_diag
 
 from dcm.cohort import Batch, Cohort
 from dcm.compiler import threads
-from dcm.inference.derivatives import Derivatives, differentiate, flatten_subtype, normalise, slopes_in_z
+from dcm.inference.derivatives import (
+    Derivatives,
+    differentiate,
+    flatten_subtype,
+    normalise,
+    slopes_in_z,
+)
 from dcm.inference.posterior import Posterior, infer, resolve
 from dcm.model.likelihood import Likelihood, Subtype
 from dcm.model.parameters import Parameters
@@ -110,14 +116,16 @@ def _of_chunk(
     shape: tuple[int, int],
     sets: _Sets,
 ) -> tuple[np.ndarray, ...]:
-    """The score, the information and its error, and by subtype Σ Var g and the number of subjects."""
+    """The score, the information and its error; and each subtype's Σ Var g and its size."""
 
     def run(job: tuple[int, np.ndarray, Batch]) -> _Moments:
         c, rows, batch = job
         mass = sets.mass[rows] * batch.present
         effects = np.moveaxis(sets.effects[rows], 0, 2)
         levers = effects[..., 1] - effects[::-1, ..., 1].mean(1, keepdims=True)
-        halves = [_half(likelihood, subtypes[c], batch, effects[h], levers[h], mass) for h in (0, 1)]
+        halves = [
+            _half(likelihood, subtypes[c], batch, effects[h], levers[h], mass) for h in (0, 1)
+        ]
         # The identity needs a motion that does not depend on the draws that it is tried at.
         found = (_moments(subtypes[c], own, other, mass) for own, other in (halves, halves[::-1]))
         return jax.tree.map(lambda *x: np.stack(x), *found)
@@ -183,11 +191,16 @@ def _draw_sets(posterior: Posterior, least: int) -> _Sets:
         halves.append(samples.effects[rows[row], half[draw]])
     subject, subtype = cells[cell].T
     mass = membership[subject, subtype] / membership.sum(1)[subject] / n_sets[cell]
-    return _Sets(subject, subtype, mass, np.moveaxis(halves, 2, 0))
+    return _Sets(subject, subtype, mass, np.moveaxis(np.array(halves), 2, 0))
 
 
 def _half(
-    likelihood: Likelihood, subtype: Subtype, batch: Batch, effects: np.ndarray, lever: np.ndarray, mass: np.ndarray
+    likelihood: Likelihood,
+    subtype: Subtype,
+    batch: Batch,
+    effects: np.ndarray,
+    lever: np.ndarray,
+    mass: np.ndarray,
 ) -> _Half:
     weights = _balancing(slopes_in_z(likelihood, subtype, batch, effects))
     found = differentiate(likelihood, subtype, batch, effects, lever, weights, mass)
@@ -220,7 +233,8 @@ def _moments(subtype: Subtype, half: _Half, guide: _Half, mass: np.ndarray) -> _
     at = found.by_theta.shape[-1] - len(found.law) + subtype.prior.mean.size + 1
 
     scores = found.by_theta.swapaxes(0, 1) + found.by_z.swapaxes(0, 1) @ follow
-    scores[..., at] += (lever * (found.by_z * widen).sum(-1)).T + widen[:, 1:2]
+    stretch = lever * (found.by_z * widen).sum(-1)
+    scores[..., at] += stretch.T + widen[:, 1:2]
     means, root = scores.mean(1), np.sqrt(mass)[:, None]
     gaps = (root[..., None] * (scores - means[:, None])).reshape(-1, scores.shape[-1])
 
@@ -228,9 +242,9 @@ def _moments(subtype: Subtype, half: _Half, guide: _Half, mass: np.ndarray) -> _
     moved = mass[:, None, None] * (2 * cross + half.bend(0) @ follow)
     curvature += np.tensordot(follow, moved, ((0, 1), (0, 1)))
     curvature[at] += 2 * np.tensordot(mass[:, None] * widen, levered + half.bend(1) @ follow, 2)
-    curvature[at, at] += mass @ (
-        np.einsum("ni,nij,nj->n", widen, half.bend(2), widen) - widen[:, 1] ** 2
-    )
+    # The lever grows exponentially: where the prior alone sets xi, every draw then adds exactly 0.
+    growth = widen[:, 1] * (half.weights * stretch).sum(0)
+    curvature[at, at] += mass @ (np.einsum("ni,nij,nj->n", widen, half.bend(2), widen) + growth)
     centres = root * means
     return _Moments(root * centres, centres.T @ centres, gaps.T @ gaps / k, curvature)
 

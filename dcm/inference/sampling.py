@@ -121,16 +121,18 @@ def sampling_distribution(
         score, *matrices = observed_information(likelihood, parameters, cohort, shape, n_sets)
         matrix, error, noise = (jacobian.T @ x @ jacobian for x in matrices)
         signal, axes = eigh(matrix, noise + PRIOR_SHARE * prior)
-        scale, slip = ((x @ axes * axes).sum(0) for x in (noise, error))
-        blur = np.maximum(LEAST_SIGNAL * scale, np.abs(slip))
+        scale, error = (noise @ axes * axes).sum(0), axes.T @ error @ axes
+        # One entry of the error may be small by chance, but not its whole row.
+        scale = np.maximum(scale, np.sqrt((error**2).mean(0)))
+        blur = np.maximum(LEAST_SIGNAL * scale, np.abs(error.diagonal()))
         signal = np.where(seen := signal > blur, signal, np.maximum(blur, -signal) / LEAST_SIGNAL)
         precision = np.diag(signal) + axes.T @ prior @ axes
         score = ((score @ jacobian + pull @ basis) @ axes)[seen]
         shortfall = score @ np.linalg.solve(precision[seen][:, seen], score) / 2
         along = np.linalg.inv(np.linalg.cholesky(precision)).T
-        root, error = basis @ axes @ along, along.T @ axes.T @ error @ axes @ along
+        root = basis @ axes @ along
         vague = root.T * weak @ root + along.T * (signal * ~seen) @ along
-        return Sampling(parameters, root, vague, float(shortfall), error)
+        return Sampling(parameters, root, vague, float(shortfall), along.T @ error @ along)
 
     first = measure(1)
     if (slip := first.slips(first.root).max()) <= tolerance:

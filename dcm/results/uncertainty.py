@@ -30,7 +30,9 @@ def sampling_of(fitted: Fitted, visits: Visits, tolerance: float = TOLERANCE) ->
     cohort = fitted.cohort(visits)
     cohort, likelihood = cohort.take(cohort.order), fitted.likelihood_of(cohort.side)
     shape = fitted.shape(cohort)
-    return sampling_distribution(likelihood, fitted.parameters, fitted.free, cohort, shape, tolerance)
+    return sampling_distribution(
+        likelihood, fitted.parameters, fitted.free, cohort, shape, tolerance
+    )
 
 
 def parameter_draws(fitted: Fitted, visits: Visits, n_draws: int) -> list[Fitted]:
