@@ -87,8 +87,10 @@ def resumable(path: str | Path | None, *identity: object, writes: bool = True) -
     token = _current.set(Journal(Path(path), digest, writes))
     try:
         yield
-    except InputError:  # its remedy will be other settings, which the checkpoint would bar
-        Path(path).unlink(missing_ok=True)
+    except InputError as error:
+        # The remedy will be other settings, which the checkpoint would bar, unless a disk failed.
+        if writes and not isinstance(error.__context__, OSError):
+            Path(path).unlink(missing_ok=True)
         raise
     finally:
         _current.reset(token)

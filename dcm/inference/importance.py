@@ -11,7 +11,7 @@ from jax import Array
 from dcm.cohort import Batch
 from dcm.compiler import program
 from dcm.model.effects import to_effects
-from dcm.model.laplace import find_modes, log_deviates, to_deviates
+from dcm.model.laplace import climb, log_deviates, to_deviates
 from dcm.model.likelihood import Likelihood, Subtype
 
 N_ROUNDS = 2
@@ -47,7 +47,7 @@ def sample(likelihood: Likelihood, subtype: Subtype, batch: Batch, shifts: Array
     grid = prior.place(np.outer(ONSETS, np.arange(m) == 0)[:, None], subjects)
     heights = jax.vmap(lambda z: likelihood.log_joint(subtype, z, batch))(grid)
     start = jnp.take_along_axis(grid, jnp.nanargmax(heights, 0)[None, :, None], 0)[0]
-    proposal = find_modes(likelihood, subtype, start, batch, 1.0, 0, 10)
+    proposal = climb(likelihood, subtype, start, batch, 1.0, 0, 10).proposal
 
     # A proposal wider than the posterior makes the weights smooth, which lattices reward.
     scale = 0.6 + 1.2 / m

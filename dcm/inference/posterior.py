@@ -148,6 +148,7 @@ def infer(
     precise: bool = True,
     least: int = 1,
     keep_draws: bool = False,
+    subtypes: list[Subtype] | None = None,
 ) -> Posterior:
     """Integrate over each subject's effects. A subject's result depends on no other subject.
 
@@ -156,7 +157,7 @@ def infer(
     to at least `least` in a subtype that they surely belong to.
     """
     shape, m = shape or cohort.shape, 2 + parameters.n_sources
-    subtypes = resolve(likelihood, parameters)
+    subtypes = subtypes or resolve(likelihood, parameters)
     rates = np.exp(parameters.pick(np.arange(len(subtypes))).log_rate).mean(1)
     normalisers = _normalisers(subtypes, cohort, shape)
 

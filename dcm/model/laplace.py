@@ -1,7 +1,7 @@
 """Each subject's posterior mode and curvature, and the proposal that they define."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -127,8 +127,3 @@ def climb(
     identity = jnp.broadcast_to(jnp.eye(m), (n, m, m))
     first = Climb(jnp.full(n, -jnp.inf), Proposal(start, identity, identity), jnp.zeros((n, m)))
     return jax.lax.fori_loop(0, 1 + n_grid + n_steps, attempt, first)
-
-
-def find_modes(*arguments: Any) -> Proposal:
-    """Where `climb` ends."""
-    return climb(*arguments).proposal

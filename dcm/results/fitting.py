@@ -174,10 +174,10 @@ def _fit(task: Task, data_hash: str) -> Result:
     offset = float(np.sort(fitted.log_jacobian(visits)).sum())
     compared = [
         best,
-        *(x for x in search.found.values() if x is not best and x.is_scored and x.bic < np.inf),
+        *(x for x in search.compared if x is not best and x.bic < np.inf),
     ]
     selection = sorted(
-        (_criteria(x, posterior if x is best else x.posterior, offset) for x in compared),
+        (_criteria(x, posterior if x is best else x.known, offset) for x in compared),
         key=lambda row: (row["subtypes"], row["sources"]),
     )
     notes = [*_search_notes(search, best), *subtype_notes(posterior)]

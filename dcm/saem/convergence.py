@@ -19,7 +19,7 @@ MOST_AVERAGED = 200
 
 
 class Patience(NamedTuple):
-    least: int = 0  # iterations of burn-in
+    least: int = 10  # iterations of burn-in: a fit that begins near its end must not stop at once
     most: int = 400
     slack: float = 1.0  # multiplies the drift that is tolerated
     average: bool = True

@@ -84,8 +84,8 @@ class Gibbs:
         subtypes, log_data = self.likelihood.subtypes(latents.population), latents.log_data
         prior = _log_priors(subtypes, latents.effects, batch)
         log_allowed = problem.log_allowed[0] * (state.k < schedule.hold)
-        log_terms = subtypes.log_weight + log_data + prior / temperature + log_allowed
-        membership = jax.nn.softmax(log_terms, 0) * batch.present
+        log_weight = subtypes.log_weight + log_allowed
+        membership = memberships(log_weight, log_data, prior, temperature) * batch.present
 
         latents = self.sample_population(keys[0], latents, theta, problem.free, membership, batch)
         latents = sample_means(keys[1], latents, theta, problem.free, membership / temperature)
@@ -99,10 +99,8 @@ class Gibbs:
         )
         # The widths adapt by the gain too: a walk that never stopped adapting would be biased.
         averaged = {
-            name: jax.tree.map(
-                lambda old, new: old + gain * (new - old),
-                getattr(state.latents, name),
-                getattr(latents, name),
+            name: stochastic_approximation(
+                *(getattr(x, name) for x in (state.latents, latents)), gain
             )
             for name in ("statistics", "population_widths", "effect_widths")
         }
@@ -168,7 +166,7 @@ class Gibbs:
 
             fit = (membership * (log_data - latents.log_data)).reshape(rows, -1).sum(1)
             strain = ((proposed - centre) ** 2 - (current - centre) ** 2).sum(within)
-            accept = log_uniform < fit - strain / (2 * POPULATION_SIGMA**2)
+            accept = log_uniform < log_acceptance(fit, -strain / (2 * POPULATION_SIGMA**2))
             kept = jnp.where(jnp.expand_dims(accept, within), proposed, current)
             latents = latents._replace(
                 population=latents.population._replace(**{name: kept}),
@@ -193,7 +191,8 @@ class Gibbs:
             prior = _log_priors(subtypes, proposed, batch) - _log_priors(
                 subtypes, latents.effects, batch
             )
-            accept = log_uniforms[index] < log_data - latents.log_data + prior / temperature
+            fit = log_data - latents.log_data
+            accept = log_uniforms[index] < log_acceptance(fit, prior, temperature)
             return latents._replace(
                 effects=jnp.where(accept[..., None], proposed, latents.effects),
                 log_data=jnp.where(accept, log_data, latents.log_data),
@@ -201,6 +200,22 @@ class Gibbs:
             )
 
         return jax.lax.fori_loop(0, n_blocks, update, latents)
+
+
+def memberships(
+    log_weight: Array, fit: Array, regularisation: Array, temperature: Array | float
+) -> Array:
+    """π_i^c (c, n), at the sampled effects."""
+    return jax.nn.softmax(log_weight + fit + regularisation / temperature, 0)
+
+
+def log_acceptance(fit: Array, regularisation: Array, temperature: Array | float = 1.0) -> Array:
+    """log alpha of a symmetric proposal, from the changes that it brings."""
+    return fit + regularisation / temperature
+
+
+def stochastic_approximation(old: Any, new: Any, gain: Array) -> Any:
+    return jax.tree.map(lambda old, new: old + gain * (new - old), old, new)
 
 
 def sample_means(

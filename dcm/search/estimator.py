@@ -25,6 +25,7 @@ HOLD = 3  # iterations for which starting labels are kept, or a fortieth of the 
 GIBBS_ITERATIONS = 4000
 GIBBS_BURN_IN = 0.8
 TEMPERED_PERIODS = 5
+CLOSE = 5  # standard errors, and as many units of BIC
 # Chains are slow to reach the posterior's far tails. That biases a fit by about 0.0001 of
 # log-likelihood per subject, which only a large cohort can show.
 LARGE_COHORT, STRETCH = 20_000, 0.9
@@ -57,8 +58,9 @@ class Estimate:
         return self.estimator.infer(self.parameters)
 
     @property
-    def is_scored(self) -> bool:
-        return "posterior" in vars(self)
+    def known(self) -> Posterior:
+        """The best posterior that costs nothing more."""
+        return vars(self).get("posterior") or self.rough
 
     @property
     def height(self) -> float:
@@ -67,12 +69,26 @@ class Estimate:
 
     @property
     def bic(self) -> float:
-        bic = self.bic_at(self.posterior.log_likelihood.sum())
+        bic = self.bic_at(self.known.log_likelihood.sum())
         return bic if np.isfinite(bic) else np.inf
 
+    def beats(self, other: "Estimate") -> bool:
+        """By BIC. Only a close call needs the precise integrals."""
+        error = 2 * np.sqrt(self.rough.variance.sum() + other.rough.variance.sum())
+        if abs(self.bic - other.bic) < CLOSE * (1 + error):
+            _ = self.posterior, other.posterior
+        return self.bic < other.bic
+
+    def is_far_behind(self, simpler: "Estimate") -> bool:
+        """Whether its further parameters earn less than half of what BIC asks of them."""
+        return self.bic - simpler.bic > max((self.penalty - simpler.penalty) / 2, 0)
+
+    @property
+    def penalty(self) -> float:
+        return self.n_parameters * float(np.log(self.estimator.cohort.n_subjects))
+
     def bic_at(self, log_likelihood: float) -> float:
-        penalty = self.n_parameters * np.log(self.estimator.cohort.n_subjects)
-        return float(penalty - 2 * log_likelihood)
+        return float(self.penalty - 2 * log_likelihood)
 
 
 @dataclass(eq=False)

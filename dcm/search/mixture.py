@@ -27,6 +27,7 @@ class Mixture:
     guess: Callable[[], Parameters]
     n_subtypes: int
     labels: np.ndarray | None = None
+    rival: Estimate | None = None  # the best so far, with fewer subtypes
 
     @property
     def estimator(self) -> Estimator:
@@ -72,10 +73,10 @@ class Mixture:
             return estimator.estimate(self._start(0), q, Patience(least=TRIAL.least))
 
         trials: list[Estimate] = []
-        while len(trials) < tries and not _confirmed(trials):
+        while len(trials) < tries and not self._is_settled(trials):
             trials.append(estimator.estimate(self._start(len(trials)), q, TRIAL))
         best = max(trials, key=lambda trial: trial.height + MARGIN * (trial is trials[0]))
-        for attempt in range(0 if _confirmed(trials) else self.n_subtypes - 2):
+        for attempt in range(0 if self._is_settled(trials) else self.n_subtypes - 2):
             labels = starts.merge_and_split(
                 estimator.rng, best.rough.membership, self.points, attempt
             )
@@ -85,11 +86,21 @@ class Mixture:
         final.trace = np.r_[best.trace, final.trace]
         return final
 
+    def _is_settled(self, trials: list[Estimate]) -> bool:
+        """A spare subtype finds another small optimum from each start, so none is confirmed."""
+        rival = None if self.estimator.options.tries else self.rival
+        return len(trials) > 1 and (
+            _confirmed(trials) or bool(rival and all(_is_spare(x, rival) for x in trials))
+        )
+
+
+def _is_spare(trial: Estimate, rival: Estimate) -> bool:
+    """A trial that ends below the simpler model has failed, and is no evidence."""
+    return trial.height > rival.height - MARGIN and trial.is_far_behind(rival)
+
 
 def _confirmed(trials: list[Estimate]) -> bool:
     """Whether the two highest trials sort the subjects alike, into subtypes that all exist."""
-    if len(trials) < 2:
-        return False
     first, second = (t.rough.membership for t in sorted(trials, key=lambda t: -t.height)[:2])
     distances = np.abs(first[:, :, None] - second[:, None]).sum(0) / (first.sum(0)[:, None] + 1)
     return bool(distances.min(1).max() < 0.2 and (first > 0.75).sum(0).min() >= FEWEST_SURE)

@@ -25,7 +25,7 @@ class Structure:
         free = jax.tree.map(np.ones_like, parameters.with_sources(n_sources))
         free = free.with_sources(parameters.n_sources)
         free.mean[:, 0, 1:] *= self._offsets(parameters.n_subtypes)[:, None]
-        free.metric[..., : getattr(self.likelihood.geometry, "n_settings", 0)] = 0
+        free.metric[..., : self.likelihood.geometry.n_settings] = 0
         outcomes, has_ends = self.likelihood.outcomes, self.likelihood.has_ends
         free.form[0] = np.arange(free.form.shape[2]) < np.c_[[o.n_form for o in outcomes]]
         if has_ends.any():
@@ -60,12 +60,17 @@ def count_parameters(free: Parameters, n_sources: int) -> int:
     return int(sum(x.sum() for x in free)) - gauges
 
 
+def effective_shifts(parameters: Parameters, is_flat: bool) -> np.ndarray:
+    """A flat geometry ignores their part along the velocity."""
+    if not is_flat:
+        return parameters.shifts
+    rates = np.broadcast_to(np.exp(parameters.log_rate), parameters.shifts.shape[:2])
+    return np.stack(list(map(orthogonal, parameters.shifts, rates)))
+
+
 def canonical(parameters: Parameters, is_flat: bool) -> Parameters:
     """The same model, with sources by falling strength and each one's largest loading positive."""
-    shifts, d = parameters.shifts, parameters.level.shape[1]
-    if is_flat:
-        rates = np.broadcast_to(np.exp(parameters.log_rate), (len(shifts), d))
-        shifts = np.stack(list(map(orthogonal, shifts, rates)))
+    shifts, d = effective_shifts(parameters, is_flat), parameters.level.shape[1]
     rotation = np.linalg.svd(shifts, full_matrices=False)[2].mT
     turned = shifts @ rotation
     if turned.size:

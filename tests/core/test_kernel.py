@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from dcm.cohort import Cohort
 from dcm.geometry import Logistic
-from dcm.model.laplace import cholesky, find_modes
+from dcm.model.laplace import cholesky, climb
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters, flatten, unflatten
 from dcm.outcomes import Gaussian
@@ -59,7 +59,9 @@ def test_the_chain_settles_on_the_posterior_of_the_subtype():
     @jax.jit
     def memberships(key, batch):
         subtypes, start = LIKELIHOOD.subtypes(PARAMETERS), jnp.zeros((COPIES, 3))
-        modes = jax.vmap(lambda one: find_modes(LIKELIHOOD, one, start, batch, 1.0, 0, 8))(subtypes)
+        modes = jax.vmap(lambda one: climb(LIKELIHOOD, one, start, batch, 1.0, 0, 8).proposal)(
+            subtypes
+        )
         # A poor proposal for one subtype, which only a true transition corrects for.
         modes = modes._replace(centre=modes.centre.at[0, :, 0].add(0.6))
 
