@@ -26,7 +26,7 @@ def main() -> None:
     search = prepare(make_task(cohort.visits, truth.PLAIN | {"start": cohort.model}))[0]
     estimator, start = search.estimator, search.given
     assert start
-    algorithm, packed = estimator.scoring, estimator.packed
+    algorithm, packed = estimator.scoring(start), estimator.packed
     allowed = np.zeros((len(packed.slots), 2, packed.slots.shape[1]))
     problem = Problem(packed.batches, packed.n_batches, estimator.structure.free(start, 2), allowed)
     states = [

@@ -1,5 +1,7 @@
 """The score and curvature of the marginal likelihood, with each subject's z eliminated."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +20,25 @@ from dcm.saem.resampling import Scores
 VARIANCE_DAMPING = 0.03
 
 
+class Information(NamedTuple):
+    """H_θθ by its blocks, and the factor F of what z takes from it: H_θz H_zz⁻¹ H_zθ = Fᵀ F."""
+
+    blocks: Subtype  # each field is (blocks, size, size)
+    rows: Array  # (n m, d p) F for the rows
+    prior: Array  # and for the flattened prior
+
+    def dense(self) -> Array:
+        rows, prior, noise, weight = map(_diagonal, self.blocks)
+        between = -self.prior.T @ self.rows
+        coupled = jnp.block(
+            [
+                [rows - self.rows.T @ self.rows, between.T],
+                [between, prior - self.prior.T @ self.prior],
+            ]
+        )
+        return block_diag(coupled, noise, weight)
+
+
 def eliminate(
     likelihood: Likelihood,
     subtype: Subtype,
@@ -25,7 +46,7 @@ def eliminate(
     scores: Scores,
     batch: Batch,
     temperature: Array | float,
-) -> tuple[Array, Array]:
+) -> tuple[Array, Information]:
     """One subtype's score g_θ - H_θz H_zz⁻¹ g_z and information H_θθ - H_θz H_zz⁻¹ H_zθ.
 
     θ is the flattened subtype, and H the Gauss-Newton curvature at the modes. As g_z has mean
@@ -46,19 +67,13 @@ def eliminate(
     quadratic = (standard_by_z @ spread * standard_by_z).sum((0, 2))
     control += _second_control(likelihood, subtype, z, spread, batch).ravel()
     prior_control = prior_control.at[(at := subtype.prior.mean.size) : at + 2].add(-quadratic)
-    rows, priors = row_z.reshape(n * m, d * p), prior_z.reshape(n * m, -1)
-    between = -priors.T @ rows
-    coupled = jnp.block(
-        [
-            [_diagonal(row_row) - rows.T @ rows, between.T],
-            [between, prior_prior - priors.T @ priors],
-        ]
-    )
 
     control = jnp.append(control, prior_control)
     score, design = ravel_pytree(scores.by_subtype)[0], batch.subjects.design
     score -= jnp.pad(control, (0, len(score) - len(control)))
-    return score, block_diag(coupled, _diagonal(noise_noise), gram(share[:, None] * design, design))
+    weight_weight = gram(share[:, None] * design, design)
+    blocks = Subtype._make((row_row, prior_prior[None], noise_noise, weight_weight[None]))
+    return score, Information(blocks, row_z.reshape(n * m, d * p), prior_z.reshape(n * m, -1))
 
 
 def _second_control(

@@ -12,12 +12,13 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import block_diag, cho_factor, cho_solve
 
 from dcm.geometry import Smoothed
-from dcm.model.likelihood import Likelihood, Subtype
+from dcm.model.likelihood import Subtype
 from dcm.model.parameters import Parameters, unflatten
 from dcm.saem.descent import descend
 from dcm.saem.loop import Problem, SaemState
 from dcm.saem.schedules import Schedule
-from dcm.saem.scoring import STEP, Chain, Scoring, reach, trusted_step
+from dcm.saem.scoring import Chain, Scoring, flat_subtypes, reach
+from dcm.saem.trust import STEP, Matrix, trusted_step
 
 LEAP_RIDGE, RETURN_RIDGE = 1.0, 30.0  # the way back to the valley's floor is in stiff directions
 FIRST_REPEATED, MOST_REPEATS = 10, 8
@@ -25,10 +26,6 @@ WORK_PER_STEP = 6e6  # observed values times coefficients, up to which the E-ste
 PARSIMONY = 1.5  # parameters' worth of evidence that a function needs before it may bend
 SMOOTHNESS = (0.03, 1e4)  # the estimate's bounds
 LONGEST_CHANGE = 1.2  # of the log-smoothness in one iteration
-
-
-def scoring_for(likelihood: Likelihood) -> Scoring:
-    return (MetricScoring if isinstance(likelihood.geometry, Smoothed) else Scoring)(likelihood)
 
 
 @dataclass(frozen=True)
@@ -66,33 +63,27 @@ class MetricScoring(Scoring):
         shapes = jax.eval_shape(once, key, subtypes, state, problem, schedule)[1]
         return jax.lax.fori_loop(0, n, add, (state.latents, jax.tree.map(jnp.zeros_like, shapes)))
 
-    def maximise(
-        self,
-        parameters: Parameters,
-        free: Parameters,
-        score: Array,
-        information: Array,
-        radius: Array,
-    ) -> tuple[Array, Array]:
-        flat, unravel = ravel_pytree(parameters)
-        first = unflatten(np.arange(len(flat)), parameters).metric[0, 0]
-        values = slice(first + self.geometry.n_settings, first + parameters.metric.size)
+    def maximise(self, theta: Parameters, free: Parameters, found: Any, radius: Array) -> Any:
+        score, information = found
+        flat, unravel = ravel_pytree(theta)
+        first = unflatten(np.arange(len(flat)), theta).metric[0, 0]
+        values = slice(first + self.geometry.n_settings, first + theta.metric.size)
         mask = ravel_pytree(free)[0]
 
         def resolve(step: Array, geometry: Smoothed = self.geometry) -> Array:
             likelihood = replace(self.likelihood, geometry=geometry)
-            subtypes = likelihood.subtypes(self.move(parameters, unravel(mask * step)))
-            return jax.vmap(lambda x: ravel_pytree(x)[0])(subtypes).ravel()
+            subtypes = likelihood.subtypes(self.move(theta, unravel(mask * step)))
+            return flat_subtypes(subtypes).ravel()
 
         rows, push = jax.linearize(resolve, 0 * flat)
         pull = jax.vmap(lambda by_rows: jax.linear_transpose(push, flat)(by_rows)[0])
         by_rows, of_rows = score.ravel(), block_diag(*information)
-        by_prior, stiffness = self.likelihood.hyperprior(parameters)
-        by_prior, bend = mask * by_prior, self.geometry.precision(parameters.metric[0])
+        by_prior, stiffness = self.likelihood.hyperprior(theta)
+        by_prior, bend = mask * by_prior, self.geometry.precision(theta.metric[0])
         of_prior = jnp.diag(stiffness).at[values, values].add(bend)
         pulled = pull(jnp.vstack([by_rows, of_rows]))
         score, information = pulled[0] + by_prior, pull(pulled[1:].T) + of_prior
-        newton, ridge = _newton(score, information, radius * reach(parameters))
+        newton, ridge = _newton(score, information, radius * reach(theta))
 
         def loss(step: Array) -> Array:
             # Trial rows are exact, but their Jacobian is the one already paid for.
@@ -132,7 +123,7 @@ class MetricScoring(Scoring):
 
 def _newton(score: Array, information: Array, longest: Array) -> tuple[Array, Array]:
     """The linear step, and the diagonal that keeps it within `longest` and so bounds the climb."""
-    step = trusted_step(score, information + LEAP_RIDGE * jnp.eye(len(score)), longest)
+    step = trusted_step(score, Matrix(information + LEAP_RIDGE * jnp.eye(len(score))), longest)
     size = (STEP * score - information @ step) @ step / jnp.sum((step / longest) ** 2)
     return step, jnp.maximum(size, 0) / longest**2
 

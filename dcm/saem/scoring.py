@@ -14,23 +14,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from jax.scipy.linalg import block_diag, cho_factor, cho_solve
 from jax.sharding import Mesh
 
 from dcm.cohort import Packed
 from dcm.model.laplace import N_GRID, climb
 from dcm.model.likelihood import Likelihood, Subtype, log_normaliser, log_weight
 from dcm.model.parameters import Parameters, flatten
-from dcm.saem.information import eliminate
+from dcm.saem.information import Information, eliminate
 from dcm.saem.loop import Problem, SaemState, Trace
 from dcm.saem.resampling import resample
 from dcm.saem.schedules import Schedule
 from dcm.saem.shard import over_batches
+from dcm.saem.trust import Matrix, trusted_step
 
-STEP = 0.65  # Gauss-Newton halves the curvature of variances, so a whole step would oscillate
 LONGEST_STEP = 0.7
 MOST_RETREATS = 3
-LARGEST_JACOBIAN = 500  # parameters, past which it is applied without being formed
 
 
 class Guard(NamedTuple):
@@ -69,10 +67,8 @@ class Scoring:
         """Step on, or halfway back if the last step clearly lowered the likelihood."""
         flat, unflatten = ravel_pytree(state.parameters)
         subtypes, guard = self.likelihood.subtypes(state.parameters), state.latents.guard
-        chain, (score, information, trace) = self.simulate(key, subtypes, state, problem, schedule)
-        score, step = self.maximise(
-            state.parameters, problem.free, score, information, guard.radius
-        )
+        chain, (*found, trace) = self.simulate(key, subtypes, state, problem, schedule)
+        score, step = self.maximise(state.parameters, problem.free, found, guard.radius)
         step = jnp.where(jnp.isfinite(step), step, 0)
 
         # Laplace's approximation has no sampling noise, but a bias that grows with the cohort.
@@ -92,25 +88,30 @@ class Scoring:
         state = state._replace(parameters=unflatten(moved), latents=chain._replace(guard=guard))
         return state, trace._replace(score=score, step=step, position=moved)
 
-    def maximise(
-        self,
-        parameters: Parameters,
-        free: Parameters,
-        score: Array,
-        information: Array,
-        radius: Array,
-    ) -> tuple[Array, Array]:
-        """The flattened parameters' score and step, from those of the flattened subtypes."""
-        (flat, unflatten), mask = ravel_pytree(parameters), ravel_pytree(free)[0]
+    def condense(self, information: Information, subtype: Subtype) -> Any:
+        """The form in which a subtype's information is added up over batches."""
+        return information.dense()
 
-        def resolve(flat: Array) -> Array:
-            return jax.vmap(lambda x: ravel_pytree(x)[0])(self.likelihood.subtypes(unflatten(flat)))
+    def no_information(self, subtypes: Subtype) -> Any:
+        c, size = flat_subtypes(subtypes).shape
+        return jnp.zeros((c, size, size))
 
-        score, information = pull_back(resolve, flat, score, information)
-        pull, stiffness = self.likelihood.hyperprior(parameters)
-        score = mask * (score + pull)
-        information = information * jnp.outer(mask, mask) + jnp.diag(stiffness)
-        return score, trusted_step(score, information, radius * reach(parameters))
+    def maximise(self, theta: Parameters, free: Parameters, found: Any, radius: Array) -> Any:
+        """The flattened parameters' score and step, from the subtypes' score and information."""
+        flat, (score, information) = ravel_pytree(theta)[0], found
+        jacobian = jax.jacfwd(self.resolver(theta, free))(flat)
+        pull, stiffness = self.likelihood.hyperprior(theta)
+        score = jnp.tensordot(score, jacobian, 2) + ravel_pytree(free)[0] * pull
+        information = jnp.tensordot(jacobian, information @ jacobian, ((0, 1), (0, 1)))
+        matrix = Matrix(information + jnp.diag(stiffness))
+        return score, trusted_step(score, matrix, radius * reach(theta))
+
+    def resolver(self, theta: Parameters, free: Parameters) -> Callable[[Array], Array]:
+        """From flat parameters to flat subtypes, with no slope along those that are held."""
+        (held, unflatten), is_free = ravel_pytree(theta), ravel_pytree(free)[0] > 0
+        return lambda flat: flat_subtypes(
+            self.likelihood.subtypes(unflatten(jnp.where(is_free, flat, held)))
+        )
 
     def move(self, parameters: Parameters, step: Parameters) -> Parameters:
         """Scores are linear in the rates, so a step that is too keeps the levels in line."""
@@ -118,7 +119,7 @@ class Scoring:
 
     def simulate(
         self, key: Array, subtypes: Subtype, state: SaemState, problem: Problem, schedule: Schedule
-    ) -> tuple[Chain, tuple[Array, Array, Trace]]:
+    ) -> tuple[Chain, tuple[Array, Any, Trace]]:
         """Move every subject's chain, and add up each subtype's score and information."""
         temperature = schedule.temperature(state.k)
         is_lost = (state.k == 0) | (state.latents.guard.retreats > 0)
@@ -146,60 +147,25 @@ class Scoring:
             score, information = jax.vmap(
                 partial(eliminate, self.likelihood, batch=batch, temperature=temperature)
             )(subtypes, proposals, scores)
+            information = jax.vmap(self.condense)(information, subtypes)
             heights += jax.vmap(log_weight, (0, None))(subtypes, batch.subjects) + log_allowed
             heights = jax.nn.logsumexp(heights + proposals.log_volume, 0)
             heights -= log_normaliser(subtypes, batch.subjects)
             trace = trace._replace(height=jnp.where(batch.present, heights, 0).sum())
             return (proposals.centre, retained), (score, information, trace)
 
-        c = len(subtypes.log_weight)
-        size = sum(x.size for x in jax.tree.leaves(subtypes)) // c
-        zero = jnp.zeros((c, size)), jnp.zeros((c, size, size)), Trace(0.0, 0.0, height=0.0)
+        no_score = jnp.zeros_like(flat_subtypes(subtypes))
+        zero = no_score, self.no_information(subtypes), Trace(0.0, 0.0, height=0.0)
         chains, data = state.latents[:2], (problem.batches, problem.log_allowed)
         chains, totals = over_batches(visit, problem.n_batches, chains, data, zero, self.mesh)
         return Chain._make((*chains, state.latents.guard)), totals
 
 
-def pull_back(
-    resolve: Callable[[Array], Array], flat: Array, score: Array, information: Array
-) -> tuple[Array, Array]:
-    """Jᵀ g and Jᵀ H J, for g (c, s) and H (c, s, s), where J is the Jacobian of `resolve`."""
-    if len(flat) < LARGEST_JACOBIAN:
-        jacobian = jax.jacfwd(resolve)(flat)
-        both = jnp.tensordot(jacobian, information @ jacobian, ((0, 1), (0, 1)))
-        return jnp.tensordot(score, jacobian, 2), both
-    (c, s), transposed = score.shape, jax.vjp(resolve, flat)[1]
-
-    def by_rows(rows: Array) -> Array:
-        return jax.lax.map(lambda row: transposed(row.reshape(c, s))[0], rows, batch_size=32)
-
-    return transposed(score)[0], by_rows(by_rows(block_diag(*information)).T)
+def flat_subtypes(subtypes: Subtype) -> Array:
+    return jax.vmap(lambda subtype: ravel_pytree(subtype)[0])(subtypes)
 
 
 def reach(parameters: Parameters) -> Array:
     """The natural length of a step in each parameter. A steep curve needs long ones."""
     far = {name: 1 + jnp.abs(getattr(parameters, name)) / 2 for name in ("level", "shifts")}
     return ravel_pytree(jax.tree.map(jnp.ones_like, parameters)._replace(**far))[0]
-
-
-def trusted_step(score: Array, information: Array, longest: Any = LONGEST_STEP) -> Array:
-    """A scoring step that changes no parameter by more than `longest`.
-
-    A long step is solved again with a ridge, which shortens its weakly determined part alone.
-    """
-    score, information = score * longest, information * jnp.outer(longest, longest)
-
-    def solve(carry: Any) -> Any:
-        attempt, ridge, _, _ = carry
-        step = STEP * cho_solve(cho_factor(information + ridge * jnp.eye(len(score))), score)
-        excess = jnp.maximum(1, jnp.abs(step).max())
-        longer = ridge + (excess - 1) * STEP * (score @ step) / (step @ step)
-        # Rounding can leave the information just short of positive definite.
-        ridge = jnp.where(jnp.isnan(excess), 100 * ridge + 1e-10 * information.max(), longer)
-        return attempt + 1, ridge, excess, step / excess
-
-    def unfinished(carry: tuple[Array, ...]) -> Array:
-        return (carry[0] < 4) & ~(carry[2] < 1.2)
-
-    first = jnp.zeros((), int), jnp.zeros(()), jnp.full((), jnp.inf), score
-    return longest * jax.lax.while_loop(unfinished, solve, first)[3]

@@ -1,23 +1,26 @@
 """One SAEM run from one start, and what is known of its result."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from jax.sharding import Mesh
 
 from dcm.cohort import Cohort, Packed
 from dcm.compiler import threads, using
+from dcm.geometry import Smoothed
 from dcm.inference.posterior import Posterior, infer, warm_up
-from dcm.model.parameters import Parameters
+from dcm.model.parameters import Parameters, flatten
 from dcm.options import Fitting
 from dcm.progress import report
 from dcm.saem.convergence import Patience, Run
 from dcm.saem.gibbs import Gibbs
 from dcm.saem.loop import Algorithm, Problem, SaemState
-from dcm.saem.metric import scoring_for
+from dcm.saem.metric import MetricScoring
 from dcm.saem.schedules import Schedule
 from dcm.saem.scoring import Scoring
 from dcm.saem.shard import deal, make_mesh
+from dcm.saem.wide import WideScoring
 from dcm.search.starts import Start
 from dcm.search.structure import Structure, canonical, count_parameters
 
@@ -25,6 +28,7 @@ HOLD = 3  # iterations for which starting labels are kept, or a fortieth of the 
 GIBBS_ITERATIONS = 4000
 GIBBS_BURN_IN = 0.8
 TEMPERED_PERIODS = 5
+MANY_PARAMETERS = 600  # past which a dense information costs more than the E-step
 CLOSE = 5  # standard errors, and as many units of BIC
 # Chains are slow to reach the posterior's far tails. That biases a fit by about 0.0001 of
 # log-likelihood per subject, which only a large cohort can show.
@@ -103,13 +107,19 @@ class Estimator:
         return np.random.default_rng(self.options.seed)
 
     @cached_property
-    def scoring(self) -> Scoring:
-        stretch = STRETCH * (self.cohort.n_subjects > LARGE_COHORT)
-        return replace(scoring_for(self.structure.likelihood), stretch=stretch, mesh=make_mesh())
+    def mesh(self) -> Mesh | None:
+        return make_mesh()
 
     @cached_property
     def packed(self) -> Packed:
-        return deal(self.cohort.pack(), self.scoring.mesh)
+        return deal(self.cohort.pack(), self.mesh)
+
+    def scoring(self, parameters: Parameters) -> Scoring:
+        likelihood = self.structure.likelihood
+        kind = WideScoring if flatten(parameters).size > MANY_PARAMETERS else Scoring
+        kind = MetricScoring if isinstance(likelihood.geometry, Smoothed) else kind
+        stretch = STRETCH * (self.cohort.n_subjects > LARGE_COHORT)
+        return kind(likelihood, stretch=stretch, mesh=self.mesh)
 
     def infer(self, parameters: Parameters, refine: bool = True) -> Posterior:
         return infer(self.structure.likelihood, parameters, self.cohort, refine=refine)
@@ -142,8 +152,8 @@ class Estimator:
         )
 
     def _by_scoring(self, start: Start, n_sources: int, patience: Patience) -> tuple[Run, bool]:
-        options, run = self.options, self._begin(self.scoring, self.packed, start, n_sources)
-        schedule = Schedule(hold=HOLD)
+        run = self._begin(self.scoring(start.parameters), self.packed, start, n_sources)
+        options, schedule = self.options, Schedule(hold=HOLD)
         if options.amplitude:
             period = options.period or 8.0
             tempered = Schedule(schedule.burn_in, HOLD, options.amplitude, options.phase, period)
@@ -160,7 +170,8 @@ class Estimator:
         run.advance(Schedule(round(GIBBS_BURN_IN * n), n // 40, *shape), n)
 
         # Random walks stall without a sign, so ask how far a scoring step would still go.
-        probe = self._begin(self.scoring, self.packed, Start(run.state.parameters), n_sources)
-        probe.advance(Schedule(burn_in=-(2**30)), 2 * self.scoring.block)
-        remaining = probe.window()[0] / self.scoring.block
+        scoring = self.scoring(start.parameters)
+        probe = self._begin(scoring, self.packed, Start(run.state.parameters), n_sources)
+        probe.advance(Schedule(burn_in=-(2**30)), 2 * scoring.block)
+        remaining = probe.window()[0] / scoring.block
         return run, bool(remaining < max(1, 0.05 * sum(x.sum() for x in probe.problem.free)))

@@ -1,4 +1,4 @@
-"""Every operation, on a set of models that covers each pair of geometry and part."""
+"""Every operation, on models that pair each geometry with each outcome and each other part."""
 
 import numpy as np
 import pandas as pd
@@ -23,23 +23,30 @@ def table():
     )
 
 
-DISCRETE = {"features": "memory,falls,grade"}
-NOISY = {"features": "language,mobility", "outcome": {"language": "student", "mobility": "growing"}}
+FEATURES = {
+    "memory": "censored",
+    "language": "student",
+    "mobility": "growing",
+    "dependence": "gaussian",
+    "falls": "binary",
+    "grade": "ordinal",
+}
 PARTS = {"covariates": "site", "event": "end,status"}
 CASES = {
-    "logistic": DISCRETE | PARTS | {"subtypes": 2, "tries": 1, "sources": 1},
-    "shared speed": NOISY | {"shared_speed": True, "sources": "0-1"},
-    "linear": {"geometry": "linear", "left_truncated": True, "sources": 1}
-    | PARTS
-    | {"features": "memory,language,grade", "outcome": {"language": "student"}},
-    "shaped": {"geometry": "shaped", "sources": 1, "features": "memory,mobility,falls"} | PARTS,
-    "learned": {"geometry": "learned", "features": "memory,grade", "sources": 1} | PARTS,
+    "logistic": PARTS | {"subtypes": 2},
+    "shared speed": {"shared_speed": True, "sources": "0-1"},
+    "linear": PARTS | {"geometry": "linear", "left_truncated": True, "subtypes": 2},
+    "shaped": PARTS | {"geometry": "shaped", "subtypes": 2},
+    "learned": PARTS | {"geometry": "learned", "features": ["memory", "language", "grade"]},
+    "learned mixture": {"geometry": "learned", "subtypes": 2, "features": ["mobility", "falls"]},
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_operation_works(table, case, tmp_path):
-    fit = dcm.fit(table, iterations=30, quiet=True, **CASES[case])
+    options = {"features": list(FEATURES), "sources": 1, "tries": 1} | CASES[case]
+    outcome = {name: FEATURES[name] for name in options["features"]}
+    fit = dcm.fit(table, outcome=outcome, iterations=30, quiet=True, **options)
     fit.save(tmp_path)
     model = dcm.load(tmp_path / "model.json")
     assert model.to_dict() == fit.model.to_dict()

@@ -15,7 +15,8 @@ from dcm.outcomes import Gaussian
 from dcm.saem.loop import Problem, SaemState, run
 from dcm.saem.resampling import resample
 from dcm.saem.schedules import Schedule
-from dcm.saem.scoring import STEP, Scoring, trusted_step
+from dcm.saem.scoring import Scoring
+from dcm.saem.trust import STEP, Matrix, trusted_step
 
 LIKELIHOOD = Likelihood(Logistic(), (Gaussian(), Gaussian()))
 TIMES, VALUES = np.array([-0.4, 0.6]), np.array([[0.15, 0.4], [0.7, 0.5]])
@@ -98,7 +99,9 @@ def test_the_score_is_the_gradient_of_the_marginal_likelihood():
 
 def test_a_long_step_is_cut_where_it_is_weakly_determined():
     with jax.enable_x64(True):
-        step = trusted_step(jnp.array([100.0, 1.0]), jnp.diag(jnp.array([1000.0, 0.01])), 0.5)
+        step = trusted_step(
+            jnp.array([100.0, 1.0]), Matrix(jnp.diag(jnp.array([1000.0, 0.01]))), jnp.full(2, 0.5)
+        )
     assert step[0] == pytest.approx(STEP * 0.1, rel=0.01)
     assert 0.25 < step[1] <= 0.5
 
