@@ -97,6 +97,11 @@ def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
                 jax.enable_x64(_hardware.get().precision == 64),
                 jax.default_matmul_precision("highest"),
                 jax.default_device(next_device()),
+                jax.numpy_rank_promotion("allow"),
+                jax.numpy_dtype_promotion("standard"),
+                jax.default_prng_impl("threefry2x32"),
+                jax.legacy_prng_key("allow"),
+                jax.threefry_partitionable(True),
             ):
                 if cache.current is None or len(jax.devices()) > 1 or not is_cpu():
                     return jax.device_get(jitted(is_cpu())(*args))

@@ -27,11 +27,11 @@ def measure(name: str, visits: pd.DataFrame, repeats: int, **options: Any) -> di
         errors_cold = command(["uncertainty", folder, data, "--out", folder / "se.csv"]).seconds
     fit = partial(dcm.fit, visits, quiet=True, **options)
     errors = partial(dcm.uncertainty, fit().model, visits)
-    default, precise = (
-        x.query("parameter != 'order'").se for x in (errors(), errors(precise=True))
-    )
+    # Visits that differ imperceptibly have other draws.
+    again = dcm.uncertainty(errors.args[0], visits.assign(age=visits.age + 1e-4))
+    first, second = (x.query("parameter != 'order' and identified").se for x in (errors(), again))
     warm = np.median([[timeit(job, number=1) for job in (fit, errors)] for _ in range(repeats)], 0)
-    gaps = 100 * (default / precise - 1).abs()
+    gaps = 100 * (first / second - 1).abs()
     return {
         "cohort": name,
         "cold fit, s": round(fit_cold, 1),
@@ -58,8 +58,8 @@ def main() -> None:
         "The cost of standard errors",
         "Wall time of one fit, given its numbers of subtypes and sources, and of `uncertainty`. "
         "Cold is the command, in a new process with an empty compilation cache. Warm is the median "
-        "of later calls in one Python process. A gap is that between a standard error and its "
-        "value with `--precise`, and so measures the Monte Carlo error.",
+        "of later calls in one Python process. A gap is that between an identified parameter's "
+        "standard errors in two runs with other draws, so √2 times one run's Monte Carlo error.",
         pd.DataFrame(rows),
         seeds="0" if run.quick else f"{SEED} for the cohorts, 0 for the fits",
     )

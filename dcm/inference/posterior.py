@@ -78,8 +78,8 @@ class Posterior:
 
     @cached_property
     def variance(self) -> np.ndarray:
-        """The Monte Carlo variance of each subject's log-likelihood."""
-        return (self.membership**2 * self._relative_variance).sum(1)
+        """The Monte Carlo variance of each subject's log-likelihood. Subtypes share draws."""
+        return (self.membership * np.sqrt(self._relative_variance)).sum(1) ** 2
 
     @cached_property
     def log_likelihood(self) -> np.ndarray:

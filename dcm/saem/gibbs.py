@@ -100,7 +100,7 @@ class Gibbs:
         # The widths adapt by the gain too: a walk that never stopped adapting would be biased.
         averaged = {
             name: stochastic_approximation(
-                *(getattr(x, name) for x in (state.latents, latents)), gain
+                getattr(state.latents, name), getattr(latents, name), gain
             )
             for name in ("statistics", "population_widths", "effect_widths")
         }

@@ -23,7 +23,7 @@ VARIANCE_DAMPING = 0.03
 class Information(NamedTuple):
     """H_θθ by its blocks, and the factor F of what z takes from it: H_θz H_zz⁻¹ H_zθ = Fᵀ F."""
 
-    blocks: Subtype  # each field is (blocks, size, size)
+    blocks: tuple[Array, ...]  # (count, size, size) for each field of a subtype
     rows: Array  # (n m, d p) F for the rows
     prior: Array  # and for the flattened prior
 
@@ -72,7 +72,7 @@ def eliminate(
     score, design = ravel_pytree(scores.by_subtype)[0], batch.subjects.design
     score -= jnp.pad(control, (0, len(score) - len(control)))
     weight_weight = gram(share[:, None] * design, design)
-    blocks = Subtype._make((row_row, prior_prior[None], noise_noise, weight_weight[None]))
+    blocks = row_row, prior_prior[None], noise_noise, weight_weight[None]
     return score, Information(blocks, row_z.reshape(n * m, d * p), prior_z.reshape(n * m, -1))
 
 

@@ -24,7 +24,7 @@ N_PROBES = 16
 
 
 class Sketch(NamedTuple):
-    blocks: Subtype
+    blocks: tuple[Array, ...]
     followed: Array  # (moves, d p + prior) Vᵀ Fᵀ F, where V holds the joint moves
 
 
@@ -38,7 +38,7 @@ class WideScoring(Scoring):
         def nothing(subtype: Subtype) -> Sketch:
             prior = ravel_pytree(subtype.prior)[0][None]
             fields = subtype.rows, prior, subtype.noise, subtype.log_weight[None]
-            blocks = Subtype._make(jnp.zeros((*x.shape, x.shape[1])) for x in fields)
+            blocks = tuple(jnp.zeros((*x.shape, x.shape[1])) for x in fields)
             return self.condense(Information(blocks, subtype.rows.reshape(1, -1), prior), subtype)
 
         return jax.tree.map(jnp.zeros_like, jax.vmap(nothing)(subtypes))
@@ -80,7 +80,7 @@ def _nystrom(followed: Array, subtype: Subtype) -> Array:
     return (vectors * scale[:, None] * jnp.where(kept, jax.lax.rsqrt(values), 0)).T @ followed
 
 
-def _times(blocks: Subtype, root: Array, x: Array) -> Array:
+def _times(blocks: tuple[Array, ...], root: Array, x: Array) -> Array:
     parts = jnp.split(x, np.cumsum([len(block) * block.shape[1] for block in blocks])[:-1])
     own = [
         (b * part.reshape(len(b), 1, -1)).sum(-1).ravel()
