@@ -28,23 +28,26 @@ def launch(cometric: Cometric, position: Array, velocity: Array, vectors: Any = 
     return Phase(position, _solve(cometric(position), velocity), vectors)
 
 
-def energy(cometric: Cometric, position: Array, momentum: Array) -> Array:
-    """The Hamiltonian."""
+def hamiltonian(cometric: Cometric, position: Array, momentum: Array) -> Array:
+    """H, the energy."""
     return (momentum[:, None] * cometric(position) * momentum).sum() / 2
 
 
 def drift(cometric: Cometric, start: Phase, end: Phase) -> Array:
     """The energy's relative change. It is conserved, so this measures the integration's error."""
-    before, after = (energy(cometric, *phase[:2]) + 1e-30 for phase in (start, end))
+    before, after = (hamiltonian(cometric, *phase[:2]) + 1e-30 for phase in (start, end))
     return jnp.abs(after / before - 1)
 
 
-def _flow(cometric: Cometric, _time: Array, phase: Phase, _arguments: None) -> Phase:
-    """Hamilton's equations, and the transport equation ẇ = -Γ(ṗ, w) in terms of the cometric."""
+def hamilton_equations(cometric: Cometric, phase: Phase) -> Phase:
+    """The position moves at ∂H/∂momentum, and the momentum at -∂H/∂position."""
+    force, velocity = jax.grad(partial(hamiltonian, cometric), (0, 1))(*phase[:2])
+    return Phase(velocity, -force)
+
+
+def transport_equations(cometric: Cometric, phase: Phase) -> Phase:
+    """ẇ = -Γ(ṗ, w) in terms of the cometric, whose slopes give Hamilton's equations too."""
     position, momentum, vectors = phase
-    if vectors is None:
-        force, velocity = jax.grad(partial(energy, cometric), (0, 1))(position, momentum)
-        return Phase(velocity, -force)
     slopes, matrix = jax.jacfwd(lambda p: (cometric(p),) * 2, has_aux=True)(position)
     velocity, covectors = matrix @ momentum, _solve(matrix, vectors)
     turning = jnp.einsum("ijk,j->ik", slopes, momentum)
@@ -79,7 +82,9 @@ class _Classical(diffrax.AbstractERK):
 
 def runge_kutta(cometric: Cometric, phase: Phase, duration: Array) -> Phase:
     """One step, with the transport equation for any vectors."""
-    term, solver = diffrax.ODETerm(partial(_flow, cometric)), _Classical(scan_kind="bounded")
+    equations = hamilton_equations if phase.vectors is None else transport_equations
+    term = diffrax.ODETerm(lambda _time, phase, _arguments: equations(cometric, phase))
+    solver = _Classical(scan_kind="bounded")
     return solver.step(term, 0 * duration, duration, phase, None, None, False)[0]
 
 
