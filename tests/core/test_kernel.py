@@ -1,4 +1,6 @@
-"""The default kernel and M-step, against quadrature and finite differences."""
+"""The default kernel, M-step and importance sampler, against quadrature and closed forms."""
+
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -7,12 +9,15 @@ import pytest
 from scipy import special, stats
 
 from dcm.cohort import Cohort
+from dcm.compiler import program
 from dcm.geometry import Logistic
+from dcm.inference.posterior import infer
 from dcm.model.laplace import cholesky, climb
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters, flatten, unflatten
 from dcm.outcomes import Gaussian
 from dcm.saem.loop import Problem, SaemState, run
+from dcm.saem.metric import MetricScoring
 from dcm.saem.resampling import resample
 from dcm.saem.schedules import Schedule
 from dcm.saem.scoring import Scoring
@@ -20,7 +25,7 @@ from dcm.saem.trust import STEP, Matrix, trusted_step
 
 LIKELIHOOD = Likelihood(Logistic(), (Gaussian(), Gaussian()))
 TIMES, VALUES = np.array([-0.4, 0.6]), np.array([[0.15, 0.4], [0.7, 0.5]])
-COPIES = 512
+COPIES, SEED = 512, 0
 COHORT = Cohort(np.arange(2 * COPIES) // 2, np.tile(TIMES, COPIES), np.tile(VALUES, (COPIES, 1)))
 PARAMETERS = Parameters(
     level=np.array([[0, -0.3], [-0.5, 0.2]]),
@@ -34,67 +39,184 @@ PARAMETERS = Parameters(
     hazard=np.zeros((2, 0, 5)),
     log_weight=np.array([[0.2], [0]]),
 )
+SCORING = Scoring(LIKELIHOOD, block=60)
+FROZEN = Schedule(burn_in=-(2**30))  # a gain of nearly zero
+GRID = np.linspace(-7, 7, 71)
 
 
-def joint(parameters):
-    """p(y, subtype, effects) on a grid, from equation 1 of the mixture paper."""
-    grid = np.linspace(-5, 5, 61)
-    a, b, s = np.meshgrid(grid, grid, grid, indexing="ij", sparse=True)
-    found = []
-    for c, weight in enumerate(special.softmax(parameters.log_weight[:, 0])):
-        rate, shift = np.exp(parameters.log_rate[c]), parameters.shifts[c, :, 0]
-        shift = shift - rate * (rate @ shift) / (rate @ rate)
-        sigma, terms = np.exp(parameters.log_sigma[c]), weight / 6**3
-        onset, pace = parameters.mean[c, 0, 0] + sigma[0] * a, np.exp(sigma[1] * b)
-        for j, k in np.ndindex(2, 2):
-            score = parameters.level[c, k] + rate[k] * pace * (TIMES[j] - onset) + shift[k] * s
-            noise = np.exp(parameters.noise[c, k, 0])
-            terms = terms * stats.norm.pdf(VALUES[j, k], special.expit(score), noise)
-        found.append(terms * stats.norm.pdf(a) * stats.norm.pdf(b) * stats.norm.pdf(s))
-    return np.array(found)
+def curves(parameters, c, a=0, b=0, s=0):
+    """(..., visits, features) at standardised effects, by equation 1 of the mixture paper."""
+    a, b, s = (np.expand_dims(x, (-2, -1)) for x in (a, b, s))
+    rate, shift = np.exp(parameters.log_rate[c]), parameters.shifts[c, :, 0]
+    shift = shift - rate * (rate @ shift) / (rate @ rate)
+    sigma = np.exp(parameters.log_sigma[c])
+    stage = np.exp(sigma[1] * b) * (TIMES[:, None] - parameters.mean[c, 0, 0] - sigma[0] * a)
+    return special.expit(parameters.level[c] + rate * stage + shift * s)
 
 
-def test_the_chain_settles_on_the_posterior_of_the_subtype():
-    batch, truth = COHORT.pack().batch(0), joint(PARAMETERS).sum((1, 2, 3))
-
-    @jax.jit
-    def memberships(key, batch):
-        subtypes, start = LIKELIHOOD.subtypes(PARAMETERS), jnp.zeros((COPIES, 3))
-        modes = jax.vmap(lambda one: climb(LIKELIHOOD, one, start, batch, 1.0, 0, 8).proposal)(
-            subtypes
-        )
-        # A poor proposal for one subtype, which only a true transition corrects for.
-        modes = modes._replace(centre=modes.centre.at[0, :, 0].add(0.6))
-
-        def step(retained, key):
-            allowed = jnp.zeros((2, COPIES))
-            retained, scores, _ = resample(
-                key, LIKELIHOOD, subtypes, modes, retained, allowed, batch, 1.0
-            )
-            return retained, scores.membership[0].mean()
-
-        return jax.lax.scan(step, start, jax.random.split(key, 60))[1]
-
-    with jax.enable_x64(True):
-        found = np.asarray(memberships(jax.random.key(0), batch))
-    assert found[20:].mean() == pytest.approx(truth[0] / truth.sum(), abs=0.01)
+def log_terms(parameters):
+    """log p(y | effects) and log p(effects), for each subtype on a grid."""
+    axes = np.meshgrid(GRID, GRID, GRID, indexing="ij", sparse=True)
+    noise = np.exp(parameters.noise[..., 0])
+    fit = [stats.norm.logpdf(VALUES, curves(parameters, c, *axes), noise[c]) for c in range(2)]
+    prior = sum(map(stats.norm.logpdf, axes)) - parameters.log_sigma.sum(1)[:, None, None, None]
+    return np.sum(fit, (-2, -1)), prior
 
 
-def test_the_score_is_the_gradient_of_the_marginal_likelihood():
-    packed, algorithm = COHORT.pack(), Scoring(LIKELIHOOD, block=60)
-    free = jax.tree.map(np.ones_like, PARAMETERS)
-    free.mean[..., 1:] = 0
-    latents = algorithm.latents(PARAMETERS, packed)
-    state = SaemState(PARAMETERS, latents, np.zeros(2, np.uint32), np.array(0))
-    problem = Problem(packed.batches, packed.n_batches, free, np.zeros(latents.modes.shape[:3]))
-    _, trace = run(algorithm, state, problem, Schedule(burn_in=-(2**30)))
+def joint(parameters, temperature=1.0):
+    """The mass of p(y, subtype, effects) in each cell of the grid."""
+    fit, prior = log_terms(parameters)
+    cell = np.exp(parameters.log_sigma.sum(1)) * (GRID[1] - GRID[0]) ** 3
+    weight = special.softmax(parameters.log_weight[:, 0]) * cell
+    return weight[:, None, None, None] * np.exp(fit + prior / temperature)
+
+
+def free(*fields):
+    """These fields, or all."""
+    mask = Parameters._make(
+        np.full_like(x, not fields or name in fields) for name, x in PARAMETERS._asdict().items()
+    )
+    mask.mean[..., 1:] = 0
+    return mask
+
+
+@pytest.fixture(scope="module")
+def gradient():
+    """Of one subject's marginal log-likelihood."""
 
     def log_likelihood(step):
         return np.log(joint(unflatten(flatten(PARAMETERS) + step, PARAMETERS)).sum())
 
-    steps = np.diag(1e-4 * flatten(free))
-    gradient = [(log_likelihood(step) - log_likelihood(-step)) / 2e-4 for step in steps]
+    centre = log_likelihood(0)
+    return [(log_likelihood(step) - centre) / 1e-6 for step in np.diag(1e-6 * flatten(free()))]
+
+
+def begin(parameters, mask, values=VALUES):
+    packed = replace(COHORT, values=np.tile(values, (COPIES, 1))).pack()
+    latents = SCORING.latents(parameters, packed)
+    return (
+        SaemState(parameters, latents, np.array([0, SEED], np.uint32), np.array(0)),
+        Problem(packed.batches, packed.n_batches, mask, np.zeros(latents.modes.shape[:3])),
+    )
+
+
+@program("stretch")
+def chain(stretch, batch, temperature):
+    """The mean membership, fit and regularisation at each transition."""
+    subtypes, start = LIKELIHOOD.subtypes(PARAMETERS), jnp.zeros((COPIES, 3))
+    modes = jax.vmap(lambda one: climb(LIKELIHOOD, one, start, batch, 1.0, 0, 8))(subtypes).proposal
+    # A poor proposal for one subtype, which only a true transition corrects for.
+    modes = modes._replace(centre=modes.centre.at[0, :, 0].add(0.6))
+
+    def step(retained, key):
+        allowed = jnp.zeros((2, COPIES))
+        retained, scores, trace = resample(
+            key, LIKELIHOOD, subtypes, modes, retained, allowed, batch, temperature, stretch
+        )
+        totals = scores.membership[0].sum(), trace.log_data, trace.log_prior
+        return retained, jnp.stack(totals) / COPIES
+
+    return jax.lax.scan(step, start, jax.random.split(jax.random.key(SEED), 300))[1]
+
+
+@pytest.mark.parametrize(("stretch", "temperature"), [(0.0, 1.0), (0.9, 1.0), (0.9, 2.0)])
+def test_the_chain_settles_on_the_posterior_with_only_its_prior_tempered(stretch, temperature):
+    chances = joint(PARAMETERS, temperature)
+    chances /= chances.sum()
+    share, *means = chain(stretch, COHORT.pack().batch(0), temperature)[50:].mean(0)
+    assert share == pytest.approx(chances[0].sum(), abs=0.01)
+    assert means == pytest.approx([np.vdot(chances, x) for x in log_terms(PARAMETERS)], abs=0.04)
+
+
+def test_the_score_is_the_gradient_of_the_marginal_likelihood(gradient):
+    _, trace = run(SCORING, *begin(PARAMETERS, free()), FROZEN)
     np.testing.assert_allclose(trace.score[10:].mean(0) / COPIES, gradient, atol=0.012)
+
+
+def test_repeated_e_steps_are_averaged(gradient):
+    @program()
+    def score(state, problem):
+        subtypes = LIKELIHOOD.subtypes(PARAMETERS)
+        _, found = MetricScoring(LIKELIHOOD).simulate(state.key, subtypes, state, problem, FROZEN)
+        return SCORING.maximise(state.parameters, problem.free, found[:2], 1.0)[0]
+
+    state, problem = begin(PARAMETERS, free())
+    state, _ = run(SCORING, state, problem, FROZEN)
+    np.testing.assert_allclose(score(state, problem) / COPIES, gradient, atol=0.06)
+
+
+# Spreads so small that the curves are linear in the effects: a linear mixed model, twice over.
+NARROW = PARAMETERS.pick(np.array([0, 0]))._replace(
+    shifts=PARAMETERS.shifts[[0, 0]] / 20,
+    noise=np.full((2, 2, 1), np.log(0.004)),
+    log_sigma=np.log([[0.03, 0.02]] * 2),
+    log_weight=np.array([[1.0], [0]]),
+)
+
+
+@pytest.mark.parametrize("fields", [["level"], ["mean"], ["log_rate", "mean"]])
+def test_the_step_heads_for_the_generalised_least_squares_estimate(fields):
+    """Values on the curve of other parameters give that estimate, whatever the covariance."""
+    miss = 0.02 * flatten(free(*fields))
+    values = curves(unflatten(flatten(NARROW) + miss, NARROW), 0)
+    _, trace = run(SCORING, *begin(NARROW, free(*fields), values), FROZEN)
+    # Every step, as the control variates leave such a model next to no sampling noise.
+    np.testing.assert_allclose(trace.step - STEP * miss, 0, atol=0.001)
+
+
+def test_the_noise_steps_towards_the_mean_square_of_the_residuals():
+    parameters = NARROW._replace(noise=np.full((2, 2, 1), np.log(0.2)))
+    residuals = np.array([[0.22, -0.18], [-0.22, 0.18]])
+    start = begin(parameters, free("noise"), curves(parameters, 0) + residuals)
+    step = unflatten(run(SCORING, *start, FROZEN)[1].step.mean(0), parameters)
+    expected = STEP * ((residuals**2).mean(0) / 0.2**2 - 1)
+    np.testing.assert_allclose(step.noise[..., 0], [expected] * 2, atol=0.005)
+
+
+def test_a_step_that_lowered_the_likelihood_is_taken_halfway_back():
+    state, problem = begin(PARAMETERS, free())
+    state, _ = run(SCORING, state, problem, FROZEN)
+    worse = PARAMETERS._replace(noise=PARAMETERS.noise + 1)
+    _, trace = run(SCORING, state._replace(parameters=worse), problem, FROZEN)
+    halfway = (flatten(PARAMETERS) + flatten(worse)) / 2
+    np.testing.assert_allclose(trace.position[0], halfway, atol=1e-4)
+
+
+def test_where_the_data_say_nothing_a_step_heads_for_the_priors_centre():
+    start = begin(NARROW, free("level"), np.full((2, 2), np.nan))
+    step = unflatten(run(SCORING, *start, FROZEN)[1].step.mean(0), NARROW)
+    np.testing.assert_allclose(step.level, -STEP * NARROW.level, atol=1e-4)
+
+
+def near_copies(parameters):
+    """The posterior of subjects who differ by just enough to get draws of their own."""
+    values = COHORT.values.copy()
+    values[::2, 0] += 6e-6 * (np.arange(COPIES) - COPIES / 2)
+    values[1::2] += 1e-5 * SEED
+    cohort = replace(COHORT, values=values)
+    return infer(LIKELIHOOD, parameters, cohort, refine=False, keep_draws=True)
+
+
+def test_importance_sampling_is_unbiased_and_knows_its_error():
+    posterior, order = near_copies(PARAMETERS.pick(np.array([0]))), np.arange(COPIES)
+    found = posterior.log_likelihood
+    errors = found - np.polynomial.Polynomial.fit(order, found, 1)(order)
+    expected = np.log(joint(PARAMETERS)[0].sum() / special.softmax(PARAMETERS.log_weight)[0, 0])
+    assert found.mean() == pytest.approx(expected, abs=0.002)
+    assert posterior.variance.mean() == pytest.approx(errors.var(), rel=0.35)
+
+
+def test_the_effects_moments_and_draws_follow_the_posterior():
+    chances, posterior = joint(PARAMETERS), near_copies(PARAMETERS)
+    subtypes, draws = posterior.resample(200)
+    assert (subtypes == 0).mean() == pytest.approx(chances[0].sum() / chances.sum(), abs=0.005)
+    for c, j in np.ndindex(2, 3):
+        values = PARAMETERS.mean[c, 0, j] + np.exp(np.r_[PARAMETERS.log_sigma[c], 0][j]) * GRID
+        marginal = chances[c].sum(tuple({0, 1, 2} - {j})) / chances[c].sum()
+        mean = marginal @ values
+        sd, own = np.sqrt(marginal @ (values - mean) ** 2), draws[subtypes == c][:, j]
+        found = posterior.mean[:, c, j].mean(), posterior.sd[:, c, j].mean()
+        assert (*found, own.mean(), own.std()) == pytest.approx((mean, sd) * 2, abs=0.03 * sd)
 
 
 def test_a_long_step_is_cut_where_it_is_weakly_determined():
@@ -102,6 +224,7 @@ def test_a_long_step_is_cut_where_it_is_weakly_determined():
         step = trusted_step(
             jnp.array([100.0, 1.0]), Matrix(jnp.diag(jnp.array([1000.0, 0.01]))), jnp.full(2, 0.5)
         )
+    step = np.asarray(step)
     assert step[0] == pytest.approx(STEP * 0.1, rel=0.01)
     assert 0.25 < step[1] <= 0.5
 

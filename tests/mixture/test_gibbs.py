@@ -12,9 +12,10 @@ from dcm.compiler import program
 from dcm.geometry import Logistic
 from dcm.model.effects import from_effects
 from dcm.model.likelihood import Likelihood
-from dcm.model.parameters import Parameters
+from dcm.model.parameters import Parameters, flatten
 from dcm.outcomes import Gaussian
 from dcm.saem.gibbs import (
+    ACCEPTANCE,
     POPULATION_SIGMA,
     Gibbs,
     maximise,
@@ -29,6 +30,7 @@ TIMES, VALUES = np.array([-0.5, 0.2, 1.0]), np.array([0.35, 0.42, 0.8])
 SIGMA = np.array([0.6, 0.4])
 N_CHAINS, N_SWEEPS = 4096, 30
 KEY = np.array([0, 1], np.uint32)
+step = program()(GIBBS.step)
 
 
 def parameters(noise, t0=(0.1,), weights=(1.0,)):
@@ -205,7 +207,7 @@ def test_memberships_temper_only_the_prior():
     )
     state, schedule = SaemState(theta, latents, KEY, 1), Schedule(amplitude=np.pi, period=4.0)
     problem = Problem(packed.batches, 1, free(theta), np.zeros((1, 2, 8)))
-    state, trace = program()(GIBBS.step)(KEY, state, problem, schedule)  # at a temperature of 3
+    state, trace = step(KEY, state, problem, schedule)  # at a temperature of 3
 
     fit, prior = log_data(effects, 0.1), np.stack(list(map(log_prior, effects, (0.1, 0.5))))
     membership = softmax(theta.log_weight + fit + prior / 3, 0)
@@ -218,6 +220,53 @@ def test_memberships_temper_only_the_prior():
     )
     cached = log_data(state.latents.effects, np.exp(noise), level, log_rate)
     assert state.latents.log_data == pytest.approx(cached)
+
+
+def one_step(theta, effects, schedule, log_allowed=0.0):
+    """The latents of eight subjects before and after the second iteration."""
+    packed = copies(8)
+    latents = GIBBS.latents(theta, packed)._replace(
+        effects=effects, log_data=log_data(effects, 0.1)
+    )
+    problem = Problem(packed.batches, 1, free(theta), np.zeros((1, 2, 8)) + log_allowed)
+    return latents, step(KEY, SaemState(theta, latents, KEY, 1), problem, schedule)[0].latents
+
+
+def test_statistics_and_widths_move_by_the_gain():
+    theta = parameters(0.1, (0.1, 0.5), (0.3, 0.7))
+    effects, late = np.random.default_rng(4).normal(0, 0.5, (2, 8, 2)), Schedule(burn_in=-10)
+    before, whole = one_step(theta, effects, Schedule())
+    _, damped = one_step(theta, effects, late)
+    for name in ("statistics", "population_widths", "effect_widths"):
+        old, new, found = (flatten(getattr(x, name)) for x in (before, whole, damped))
+        assert (new != old).any()
+        assert found == pytest.approx(old + program()(Schedule.gain)(late, 1) * (new - old))
+
+
+def test_t0_follows_the_subjects_held_in_its_subtype_under_the_tempered_prior():
+    theta = parameters(0.1, (0.1, 0.5), (0.3, 0.7))._replace(log_sigma=np.log([[0.01, 0.4]] * 2))
+    effects = np.broadcast_to([0.6, 0], (2, 8, 2))
+    schedule = Schedule(hold=2, amplitude=np.pi, period=4.0)  # at a temperature of 3
+    _, after = one_step(theta, effects, schedule, np.array([[0], [-1e6]]))
+    pulled = np.average([0.6, 0.1], weights=[8 / 0.01**2 / 3, POPULATION_SIGMA**-2])
+    assert after.statistics.size == pytest.approx([8, 0])
+    assert after.population.mean[:, 0, 0] == pytest.approx([pulled, 0.5], abs=5 * POPULATION_SIGMA)
+
+
+def test_the_walks_adapt_to_their_acceptance_rate():
+    @program()
+    def moves(latents, batch):
+        def sweep(old, key):
+            new = GIBBS.sample_effects(key, old, batch, 1.0)
+            return new, (new.effects != old.effects).mean((0, 1))
+
+        fit = GIBBS.log_data(GIBBS.likelihood.subtypes(latents.population), latents.effects, batch)
+        return jax.lax.scan(sweep, latents._replace(log_data=fit), jax.random.split(KEY, 500))[1]
+
+    packed = copies(64)
+    rates = moves(GIBBS.latents(parameters(0.1), packed), packed.batch(0))
+    assert rates[:5].mean() > 2 * ACCEPTANCE
+    assert rates[300:].mean(0) == pytest.approx(ACCEPTANCE, abs=0.02)
 
 
 def test_the_temperature_follows_the_papers_formula():

@@ -1,0 +1,61 @@
+"""Events given a subject's effects, against the hazard's formula integrated by SciPy."""
+
+import numpy as np
+import pytest
+from scipy.integrate import quad
+
+from dcm.cohort import Cohort
+from dcm.compiler import program
+from dcm.inference.curves import Points
+from dcm.inference.risk import incidence, waits
+from dcm.model.effects import Prior
+from dcm.model.events import log_event
+from dcm.model.likelihood import Subtype
+
+HAZARD = np.array([[-1, 0.1, 0.2, 0.3, 0.6, -0.4], [-2, -0.4, -0.5, -0.2, -0.3, 0.5]])
+Z = np.array([0.4, -0.3, 0.8, -1.1])  # the stage at the mean visit time, xi, and two sources
+TIMES = np.array([-0.5, 0.5])
+SUBTYPES = [Subtype(None, Prior(None, None, HAZARD), None, None)]
+POINTS = Points(np.zeros(1, int), Z[None])
+log_chance = program()(log_event)
+
+
+def cumulative(time):
+    """Each cause's, as in the docstring of `dcm.model.events`."""
+    a, g, w = HAZARD[:, 0], np.exp(HAZARD[:, 1]), np.exp(HAZARD[:, 2])
+    bent = np.logaddexp(0, (Z[0] + np.exp(Z[1]) * time) / w) / np.log(2)
+    return np.exp(a + HAZARD[:, 3] * Z[1] + HAZARD[:, 4:] @ Z[2:]) * bent ** (g * w * np.log(4))
+
+
+def chance(time, cause, truncated=False):
+    events = np.array([[time, cause]])
+    cohort = Cohort(np.zeros(2, int), TIMES, np.zeros((2, 1)), None, None, events, truncated)
+    return np.exp(log_chance(HAZARD, Z[None], cohort.subjects.events)).item()
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+def test_the_causes_and_survival_share_the_chance_of_entering(truncated):
+    entered = np.exp(-cumulative(TIMES[0]).sum())
+    alive = np.exp(-cumulative(3).sum()) / (1 if truncated else entered)
+    causes = [quad(chance, TIMES[0], 3, (cause, truncated))[0] for cause in (1, 2)]
+    assert chance(3, 0, truncated) == pytest.approx(alive)
+    assert alive + sum(causes) == pytest.approx(entered if truncated else 1)
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+@pytest.mark.parametrize("time", [-2, TIMES[0]])
+def test_an_event_by_the_first_visit_says_nothing_of_the_hazard(time, truncated):
+    assert chance(time, 1, truncated) == 1
+
+
+def test_a_forecast_risk_is_the_integral_of_the_likelihood():
+    causes = [quad(chance, 0, 3, (cause,))[0] / chance(0, 0) for cause in (1, 2)]
+    assert incidence(None, SUBTYPES, POINTS, np.array([3.0]))[0] == pytest.approx(causes, abs=1e-3)
+
+
+@pytest.mark.parametrize("from_birth", [False, True])
+def test_a_simulated_wait_uses_up_its_hazard(from_birth):
+    exponentials = np.array([0.1, 0.6])
+    found = waits(None, SUBTYPES, POINTS, exponentials[None], np.array([from_birth]))[0]
+    used = cumulative(found) - (0 if from_birth else cumulative(0))
+    assert used == pytest.approx(exponentials, rel=1e-5)
