@@ -7,9 +7,9 @@ from dcm.errors import InputError
 
 if TYPE_CHECKING:
     from dcm import figures
-    from dcm.api.backtest import backtest
+    from dcm.api.backtest import Backtest, backtest
     from dcm.api.compare import compare
-    from dcm.api.demo import demo
+    from dcm.api.demo import demo, demo_visits
     from dcm.api.fit import Fit, check, fit
     from dcm.api.model import Model, load, personalize, predict, score, show, simulate
     from dcm.api.report import report
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Backtest",
     "Fit",
     "Fitting",
     "InputError",
@@ -31,6 +32,7 @@ __all__ = [
     "check",
     "compare",
     "demo",
+    "demo_visits",
     "figures",
     "fit",
     "load",
@@ -50,14 +52,14 @@ __all__ = [
 
 # Imported on first use, so that `dcm --help` waits for neither pandas nor JAX.
 _HOMES = {
-    "api.backtest": ["backtest"],
+    "api.backtest": ["Backtest", "backtest"],
     "api.compare": ["compare"],
     "api.report": ["report"],
     "api.subtypes": ["lrt", "stability"],
     "api.sweep": ["sweep"],
     "api.trial": ["trial"],
     "api.uncertainty": ["uncertainty", "stage"],
-    "api.demo": ["demo"],
+    "api.demo": ["demo", "demo_visits"],
     "api.fit": ["Fit", "check", "fit"],
     "api.model": ["Model", "load", "personalize", "predict", "score", "show", "simulate"],
     "options": ["Fitting"],

@@ -1,9 +1,11 @@
 """The report's figures, one panel at a time.
 
 Each function draws on `ax` and returns it. With no `ax` it makes a figure that pyplot does not
-know, which is `ax.figure`. Those that take visits also take the options that describe a file.
+know, which is `ax.figure`, and which a notebook shows. Those that take visits also take the options
+that describe a file.
 """
 
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -107,8 +109,16 @@ def errors(backtest: Backtest, feature: str | None = None, ax: Axes | None = Non
     )
 
 
+class _Shown(Axes):
+    """A notebook shows only pyplot's figures by itself."""
+
+    def _repr_png_(self) -> bytes:
+        self.figure.canvas.print_figure(picture := BytesIO(), format="png")
+        return picture.getvalue()
+
+
 def _new_axes() -> Axes:
-    return Figure((6, 4), layout="constrained").add_subplot()
+    return Figure((6, 4), layout="constrained").add_subplot(axes_class=_Shown)
 
 
 def _draw(panel: Any, ax: Axes | None, *arguments: Any) -> Axes:

@@ -33,7 +33,7 @@ class Protocol:
         Share of subjects who leave before the last visit, at random and at a steady rate.
     entry
         Entry criteria at the last screening visit: the lowest and highest value of a feature, a
-        covariate or the age, as in MMSE=20:26 or age=60:.
+        covariate or the age.
     screening
         Number of screening visits. The last is on the day of randomisation.
     screening_interval
@@ -120,7 +120,7 @@ def _schedule(given: Any) -> tuple[float, ...]:
 
 def _entry(given: Any) -> dict[str, tuple[float, float]]:
     refusal = InputError(
-        "--entry is NAME=LOW:HIGH, as in MMSE=20:26 or age=60:, and in Python a dict such as "
+        "--entry is NAME=LOW:HIGH with the lower end first, and in Python a dict such as "
         f"{{'MMSE': (20, 26), 'age': (60, None)}}, not {given!r}."
     )
     try:

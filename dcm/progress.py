@@ -16,7 +16,8 @@ class _Watch:
     quiet: bool
     began: float = field(default_factory=time.monotonic)
     due: float = PATIENCE
-    drawn: bool = False
+    activity: str = ""
+    width: int = 0  # of the line that is being rewritten
 
 
 _current: ContextVar[_Watch | None] = ContextVar("watch", default=None)
@@ -31,8 +32,8 @@ def watch(quiet: bool = False) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
-        if own.drawn:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+        if own.width:
+            print("\r" + " " * own.width, end="\r", file=sys.stderr, flush=True)
 
 
 def report(activity: str) -> None:
@@ -40,9 +41,12 @@ def report(activity: str) -> None:
     if not state or state.quiet or (elapsed := time.monotonic() - state.began) < state.due:
         return
     line = f"[{elapsed:.0f} s] {activity}"
-    state.drawn = sys.stderr.isatty()
-    state.due = elapsed + (0.2 if state.drawn else PATIENCE)
-    print(f"\r\033[K{line}" if state.drawn else line + "\n", end="", file=sys.stderr, flush=True)
+    if sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel"):
+        print("\r" + line.ljust(state.width), end="", file=sys.stderr, flush=True)
+        state.due, state.width = elapsed + 0.2, len(line)
+    elif activity != state.activity:
+        print(line, file=sys.stderr, flush=True)
+        state.due, state.activity = elapsed + PATIENCE, activity
 
 
 def note(sentences: Iterable[str]) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from dcm.api.fit import make_task
-from dcm.compiler import program
+from dcm.compiler import n_cores, program
 from dcm.results.fitting import prepare
-from dcm.results.replicates import n_threads, side_by_side
+from dcm.results.replicates import side_by_side
 from dcm.saem.loop import Problem, SaemState, run
 from dcm.saem.schedules import Schedule
 from experiments import mixture_truth as truth
@@ -42,7 +42,7 @@ def main() -> None:
     jobs = [partial(advance, run, state) for state in states]
     ways: dict[str, Any] = {
         "in turn": lambda: [job() for job in jobs],
-        f"on {n_threads()} threads": lambda: list(side_by_side(jobs, "Cells")),
+        f"on {n_cores()} threads": lambda: list(side_by_side(jobs, "Cells")),
         "in lockstep": partial(advance, lockstep, jax.tree.map(lambda *x: np.stack(x), *states)),
     }
     rows = [

@@ -34,6 +34,10 @@ class Backtest:
         texts.append(json.dumps(self.summary, indent=1, allow_nan=False) + "\n")
         write_files({Path(folder) / name: text for name, text in zip(FILES, texts, strict=True)})
 
+    def with_forecasts(self, forecasts: pd.DataFrame) -> "Backtest":
+        """Score some of these forecasts, or with those of another `method` for the same values."""
+        return _scored(forecasts, list(self.scores["feature"].unique()), self.folds, self.summary)
+
     def __repr__(self) -> str:
         summary, overall = self.summary, self.scores[self.scores["horizon"] == EVERY_HORIZON]
         head = (
@@ -53,6 +57,13 @@ def backtest(visits: Data, folds: int = 5, first: int = 2, **options: Any) -> Ba
 
     The last value carried forward and a linear mixed model are scored on the same values. Takes
     the options of `fit`, and whatever they leave open is settled within each fold.
+
+    Parameters
+    ----------
+    folds
+        Number of folds of subjects, each held out in turn.
+    first
+        Number of visits to forecast from.
     """
     check_number("folds", folds, 2, 1000, Integral)
     check_number("first", first, 1, 10_000, Integral)
@@ -63,5 +74,11 @@ def backtest(visits: Data, folds: int = 5, first: int = 2, **options: Any) -> Ba
 
     with watch(task.options.quiet):
         forecasts, homes, summary = cross_validate(task, reading, int(folds), int(first))
-    scores = score_forecasts(forecasts, task.visits.schema.names)
-    return Backtest(scores, forecasts, homes, summary | {"verdicts": verdicts(scores)})
+    return _scored(forecasts, task.visits.schema.names, homes, summary)
+
+
+def _scored(
+    forecasts: pd.DataFrame, features: list[str], folds: pd.DataFrame, summary: dict[str, Any]
+) -> Backtest:
+    scores = score_forecasts(forecasts, features)
+    return Backtest(scores, forecasts, folds, summary | {"verdicts": verdicts(scores)})

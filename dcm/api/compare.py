@@ -20,8 +20,16 @@ def compare(
 ) -> pd.DataFrame:
     """One row for each geometry and number of subtypes, with BIC and held-out log-likelihood.
 
-    `geometry` is one or several, as in "logistic,linear". With `folds=0` nothing is held out.
     Takes the other options of `fit`.
+
+    Parameters
+    ----------
+    geometry
+        One or several, as in logistic,linear,shaped.
+    subtypes
+        Numbers of subtypes: K, a span K-L, or auto.
+    folds
+        Folds of subjects that are held out in turn, or 0 for none.
     """
     if folds != 0:
         check_number("folds", folds, 2, 100, Integral)

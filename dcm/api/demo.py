@@ -12,6 +12,7 @@ from dcm.api.model import load
 from dcm.api.report import report
 from dcm.errors import InputError
 from dcm.files import check_writable, write_files
+from dcm.progress import watch
 from dcm.tables import to_csv
 
 VISITS, REPORT = "demo_visits.csv", "report.html"
@@ -54,15 +55,21 @@ def demo(seed: int = 0, out: str | Path | None = None) -> Fit:
     """Simulate a cohort with two subtypes, and find them.
 
     The folder `out` gets the visits, the files of the fit, and a report.
+
+    Parameters
+    ----------
+    seed
+        Seed of the simulated cohort and of its fit.
     """
     if out is not None:
         check_writable(Path(out) / name for name in (*FILES, VISITS, REPORT))
         taken = [name for name in (*FILES, REPORT) if (Path(out) / name).exists()]
         if taken and not (Path(out) / VISITS).exists():
             raise InputError(f"{out} holds a {taken[0]} that no demo wrote. Choose another --out.")
-    visits = demo_visits(seed=seed)
-    result = fit(visits, ranges=RANGES, sources=1, subtypes=2, seed=seed)
-    if out is not None:
-        more = {VISITS: to_csv(visits), REPORT: report(result.model, visits).html}
-        write_files(result.files(out) | {Path(out) / name: text for name, text in more.items()})
+    with watch():
+        visits = demo_visits(seed=seed)
+        result = fit(visits, ranges=RANGES, sources=1, subtypes=2, seed=seed)
+        if out is not None:
+            more = {VISITS: to_csv(visits), REPORT: report(result.model, visits).html}
+            write_files(result.files(out) | {Path(out) / name: x for name, x in more.items()})
     return result

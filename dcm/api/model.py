@@ -5,11 +5,13 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 import dcm
 from dcm.checkpoint import resumable
@@ -19,7 +21,7 @@ from dcm.options import check_number, split
 from dcm.progress import note, watch
 from dcm.reading import Reading
 from dcm.store import Record, read_record, to_json
-from dcm.tables import Data, Visits, read_new_visits, read_times
+from dcm.tables import Data, Visits, read_new_visits, read_times, times_for_all, to_frame
 from dcm.tables.limits import LIMITS
 from dcm.tables.output import digest
 from dcm.tables.wording import listed
@@ -107,20 +109,23 @@ class Model:
             posterior = self.fitted.infer(self.fitted.cohort(found), precise=False)
             return subjects_table(self.fitted, found, posterior)
 
-    def predict(self, visits: Data, at: Data, **options: Any) -> pd.DataFrame:
-        """Forecasts with 95% intervals, for the ids and times of the table `at`."""
-        found = self.read(visits, **options)
-        times = read_times(at, self.record.schema, split(options, Reading)[0], found)
+    def predict(self, visits: Data, at: Data | ArrayLike, **options: Any) -> pd.DataFrame:
+        """Forecasts with 95% intervals. `at` is a table of ids and times, or times for everyone."""
+        found, reading = self.read(visits, **options), split(options, Reading)[0]
+        read: Any = read_times if isinstance(at, str | PathLike | pd.DataFrame) else times_for_all
+        times = read(at, self.record.schema, reading, found)
         subject = found.locate(times.ids)
         if (subject < 0).any():
             raise InputError(
                 f"There is no usable visit of {listed(times.ids[subject < 0].unique())} to "
                 "forecast from. Add their visits, or remove them from the times."
             )
-        from dcm.results.forecasts import forecast
+        from dcm.results.forecasts import forecast, range_notes
 
         with watch():
-            return forecast(self.fitted, found, times, subject)
+            table = forecast(self.fitted, found, times, subject)
+        note([*times.notes, *range_notes(self.record.schema, table)])
+        return table
 
     def trajectory(
         self,
@@ -181,7 +186,7 @@ class Model:
 
         rng, fitted = np.random.default_rng(seed), self.fitted
         drawn, people = simulate(rng, fitted, plan_visits(rng, fitted, subjects, design))
-        table = drawn.frame()
+        table = to_frame(drawn)
         return table.join(true_effects(fitted, drawn, people)) if effects else table
 
     uncertainty = _verb("uncertainty")
@@ -192,12 +197,14 @@ class Model:
     stability = _verb("stability")
 
 
-def load(source: str | Path | dict[str, Any] | Model) -> Model:
-    """A model saved by dcm or by Leaspy, or the papers' parameters as `Model.to_dict` gives."""
-    if isinstance(source, Model):
-        return source
+def load(source: Any) -> Model:
+    """The model of a `Fit`, of a file of dcm's or Leaspy's, or of a dict like `to_dict`'s."""
+    if isinstance(model := getattr(source, "model", source), Model):
+        return model
     if not isinstance(source, str | Path | dict):
-        raise InputError(f"A model is a path or a dict of parameters, not {type(source).__name__}.")
+        raise InputError(
+            f"A model is a Model, a Fit, a path or a dict, not {type(source).__name__}."
+        )
     return Model(read_record(source))
 
 

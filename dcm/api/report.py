@@ -30,8 +30,12 @@ class Report:
 def report(model: Any, visits: Data, ids: bool = False, **options: Any) -> Report:
     """Findings, warnings, figures and methods, on a page that opens offline.
 
-    With `ids`, the page names the subjects of its examples, and has the notes on how the table
-    was read. Takes the options of `Reading` that describe a file.
+    Takes the options of `Reading` that describe a file.
+
+    Parameters
+    ----------
+    ids
+        Name the subjects of the examples, and include the notes on how the table was read.
     """
     model = load(model)
     found = model.read(visits, **options)

@@ -37,12 +37,14 @@ class LikelihoodRatio:
     def __repr__(self) -> str:
         fewer, more = counted(self.subtypes, "subtype"), self.subtypes + 1
         as_large = sum(x >= self.statistic for x in self.simulated)
-        verdict = (
-            f"A model with {fewer} does not account for these data. Skewed effects or a wrong "
-            "curve shape would also give this result: see dcm compare and dcm stability."
-            if self.p_value <= LEVEL
-            else f"The data give no evidence of more than {fewer}."
-        )
+        verdict = f"The data give no evidence of more than {fewer}."
+        if self.p_value <= LEVEL:
+            verdict = (
+                f"A model with {fewer} does not account for these data. Skewed effects or a wrong "
+                "curve shape would also give this result: see dcm compare and dcm stability."
+            )
+        elif not as_large:
+            verdict = "Those are too few to tell."
         head = (
             f"{fewer} against {more}: likelihood ratio {self.statistic:,.1f}, p = "
             f"{self.p_value:.2g}.\nOf {counted(len(self.simulated), 'cohort')} simulated with "
@@ -63,10 +65,21 @@ def lrt(
 ) -> LikelihoodRatio:
     """The parametric bootstrap test of the model's number of subtypes against one more.
 
-    Both are fitted afresh, to the visits and to each of at most `replicates` simulated cohorts.
-    The test ends once `stop_after` of those have a ratio as large as the observed one. An
-    interrupted run resumes from the file `checkpoint`. Takes the options of `Reading` that
-    describe a file.
+    Both are fitted afresh, to the visits and to each simulated cohort. Takes the options of
+    `Reading` that describe a file.
+
+    Parameters
+    ----------
+    replicates
+        Most cohorts to simulate.
+    stop_after
+        Stop once this many have a likelihood ratio as large as the observed one.
+    seed
+        Seed of the random draws.
+    checkpoint
+        File from which an interrupted run resumes. The command's default is beside --out.
+    quiet
+        Show no progress.
     """
     check_number("replicates", replicates, 1, MOST_REPLICATES, Integral)
     check_number("stop-after", stop_after, 1, MOST_REPLICATES, Integral)
@@ -100,8 +113,18 @@ def stability(
 ) -> pd.DataFrame:
     """For each subtype, how well refits to resampled subjects find its members again.
 
-    An interrupted run resumes from the file `checkpoint`. Takes the options of `Reading` that
-    describe a file.
+    Takes the options of `Reading` that describe a file.
+
+    Parameters
+    ----------
+    replicates
+        Number of resamples.
+    seed
+        Seed of the resamples and of their fits.
+    checkpoint
+        File from which an interrupted run resumes. The command's default is beside --out.
+    quiet
+        Show no progress.
     """
     check_number("replicates", replicates, 2, MOST_REPLICATES, Integral)
     model = load(model)

@@ -41,22 +41,24 @@ def sweep(
 ) -> pd.DataFrame:
     """Fit every combination of settings, and return one row for each.
 
+    `grid` and `sbatch` are dicts, such as {"subtypes": [1, 2]} and {"partition": "cpu"}.
+
     Parameters
     ----------
     visits
         A table, or several by name.
     grid
-        Options of `fit` and their values, as in {"subtypes": [1, 2], "start": ["gmm", "random"]}.
+        Options of `fit` and their values.
     seeds
-        Number of seeds for each combination, counted from `seed`.
+        Number of seeds for each combination, counted from the option seed.
     out
         Folder for sweep.csv. Cells that it already holds are not fitted again.
     part
-        Fit one slice of the grid, as in "3/8" for the third of eight.
+        Fit one slice of the grid, as in 3/8 for the third of eight.
     slurm
         Submit the grid to Slurm as this many jobs, and wait for them.
     sbatch
-        Settings of those jobs, as in {"partition": "cpu", "time": 60}.
+        Settings of those jobs.
     measure
         A function of a `Fit` and its place in the grid, which gives more columns as a dict.
     options

@@ -23,6 +23,7 @@ class Trial:
     curves: pd.DataFrame  # the power of each at every sample size
     protocol: Protocol  # with its defaults filled in
     schema: Schema
+    unit: str  # of time, in the plural
 
     def __repr__(self) -> str:
         share, change = "{:.1%}".format, "{:.3g}".format
@@ -38,7 +39,7 @@ class Trial:
         return "\n\n".join([*paragraphs[:2], shown.to_string(), paragraphs[2]])
 
     def _design(self) -> str:
-        protocol, clock = self.protocol, self.schema.time
+        protocol = self.protocol
         logs = {feature.name for feature in self.schema.features if feature.log}
         endpoint = listed("log " * (name in logs) + name for name in protocol.endpoint)
         if len(protocol.endpoint) > 1:
@@ -48,7 +49,7 @@ class Trial:
         return (
             f"A treatment that slows the disease by {100 * protocol.slowing:g}%, against placebo, "
             f"in two equal arms. Visits at {listed(f'{t:.4g}' for t in protocol.schedule)}, in "
-            f"units of {clock}; {protocol.dropout:.0%} drop out at random. Entry: "
+            f"{self.unit}; {protocol.dropout:.0%} drop out at random. Entry: "
             f"{listed(criteria) or 'no criteria'}, with {screening}. The test is two-sided at "
             f"{protocol.alpha:g}, on the {protocol.analysis} of {endpoint}."
         )
@@ -91,14 +92,16 @@ def trial(model: Model | str | Path, **options: Any) -> Trial:
     """
     model = load(model)
     schema, protocol = model.record.schema, _settled(model, *split(options, Protocol))
+    from dcm.results.description import time_unit
     from dcm.results.papers import term_name
     from dcm.results.trial import simulate_trials
 
     covariates = [term_name(term.column, term.level) for term in schema.terms]
     for name in protocol.entry or {}:
         check_choice("entry's name", name, [schema.time, *schema.names, *covariates])
+    unit = f"{unit}s" if (unit := time_unit(model.fitted)) else f"units of {schema.time}"
     with watch():
-        return Trial(*simulate_trials(model.fitted, protocol), protocol, schema)
+        return Trial(*simulate_trials(model.fitted, protocol), protocol, schema, unit)
 
 
 def _settled(model: Model, protocol: Protocol) -> Protocol:

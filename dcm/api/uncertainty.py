@@ -29,20 +29,19 @@ def uncertainty(
 ) -> pd.DataFrame:
     """Standard errors and 95% intervals of the parameters, and of when features change.
 
+    Give the visits that the model was fitted to. `thresholds` is a dict such as {"MMSE": 24}.
+    Takes the options of `Reading` that describe a file.
+
     Parameters
     ----------
-    model
-        A model, or its file.
-    visits
-        The visits that it was fitted to. Options of `Reading` may describe their file.
     thresholds
-        Values whose crossing is timed, such as {"MMSE": 24}. Default: the middle of each range.
+        Values whose crossing is timed. Default: the middle of each range.
     bootstrap
         Number of refits to resampled subjects. Default: use the observed information.
     seed
         Seed of the bootstrap.
     checkpoint
-        File from which an interrupted bootstrap resumes.
+        File from which an interrupted bootstrap resumes. The command's default is beside --out.
     """
     model = load(model)
     given = read_thresholds(thresholds, model.features)
@@ -64,14 +63,12 @@ def stage(
 ) -> pd.DataFrame:
     """Each subject's disease stage at their last visit, and the time from then to thresholds.
 
+    `thresholds` is a dict such as {"MMSE": 24}. Options of `Reading` may describe the file.
+
     Parameters
     ----------
-    model
-        A model, or its file.
-    visits
-        The visits so far. Options of `Reading` may describe their file.
     thresholds
-        Values whose crossing is timed, such as {"MMSE": 24}.
+        Values whose crossing is timed.
     """
     model = load(model)
     given, found = read_thresholds(thresholds, model.features), model.read(visits, **options)

@@ -87,13 +87,14 @@ def observed_information(
     """Each subject gets at least `n_sets` sets of draws, and more if it is hard to integrate."""
     subtypes, parts = resolve(likelihood, parameters), []
     size, n = len(flatten_subtype(subtypes[0])), cohort.n_subjects
+    integrate = partial(
+        infer, likelihood, parameters, shape=shape, keep_draws=True, subtypes=subtypes
+    )
     step = max(1, SUBJECTS_PER_CHUNK // n_sets)
     for first in range(0, n, step):
         report(f"Measuring the information: {first / n:.0%}")
         chunk = cohort.take(np.arange(first, min(first + step, n)))
-        sets = _sample(
-            partial(infer, likelihood, parameters, shape=shape, keep_draws=True), chunk, n_sets
-        )
+        sets = _sample(integrate, chunk, n_sets)
         parts.append(_of_chunk(likelihood, subtypes, chunk, shape, sets))
         parts = [reduce(partial(jax.tree.map, np.add), parts)]
     score, matrix, error, spreads, sizes = parts[0]

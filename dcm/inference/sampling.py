@@ -19,7 +19,7 @@ from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters, flatten, unflatten
 
 STEP = 1e-6
-TOLERANCE = 0.03  # of a standard error, for its Monte Carlo error
+TOLERANCE = 0.04  # of a standard error, for its Monte Carlo error
 FEWEST_SETS, MOST_SETS, ALL_SETS = 4, 16, 32_000  # of a second measurement: each subject's, and all
 LEAST_SIGNAL = 4.0  # of the information, in units of its noise's scale
 PRIOR_SHARE = 1 / 32  # added to that scale, so that no direction is without one

@@ -15,10 +15,10 @@ from dcm.results.baselines import MixedModel, Normal, Series, last_value
 from dcm.results.fitted import Fitted
 from dcm.results.fitting import Result, Task, fit_task
 from dcm.results.folds import assign_folds, is_later, read_held_out, read_training
-from dcm.results.forecasts import QUANTILES, draw, events_so_far, sample, summarise, surviving
+from dcm.results.forecasts import QUANTILES, forecast_columns
 from dcm.results.replicates import side_by_side
 from dcm.results.scores import LAST_VALUE, MIXED_MODEL, MODEL, crps
-from dcm.tables import Feature, Visits
+from dcm.tables import Feature, Visits, to_frame
 from dcm.tables.wording import counted, listed
 
 Columns = dict[str, np.ndarray]
@@ -101,8 +101,9 @@ def _forecast(
     given, names = read_held_out(known, fitted.schema), fitted.schema.names
     future = future.keep(given.locate(future.ids)[future.subject] >= 0)
     # A cell such as <0.5 has no value to score against, and becomes NaN.
-    observed = future.frame()[names].apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    ours = _predict(fitted, given, given.locate(future.ids)[future.subject], future.times, observed)
+    observed = to_frame(future)[names].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    position = given.locate(future.ids)[future.subject]
+    ours = forecast_columns(fitted, given, future.times, position, observed)
 
     covariates = np.zeros((max(*train.ids, *known.ids) + 1, train.covariates.shape[1]))
     covariates[train.ids], covariates[known.ids] = train.covariates, known.covariates
@@ -124,29 +125,12 @@ def _forecast(
         }
         carried_columns = _summarise(carried, feature, truth)
         methods = {
-            MODEL: {name: column[rows, k] for name, column in ours.items()},
+            MODEL: {name: ours[name][rows, k] for name in ("mean", *QUANTILES, "crps")},
             MIXED_MODEL: _summarise(mixed, feature, truth),
             LAST_VALUE: carried_columns | {"mean": carried_columns["median"]},
         }
         for method, columns in methods.items():
             yield pd.DataFrame(cells | {"method": method} | columns)
-
-
-def _predict(
-    fitted: Fitted, given: Visits, subject: np.ndarray, times: np.ndarray, observed: np.ndarray
-) -> Columns:
-    """What `predict` gives, and the score of the whole distribution."""
-    columns = {name: np.empty(observed.shape) for name in ("mean", *QUANTILES, "crps")}
-    times, events = fitted.to_core(times), events_so_far(fitted, given, subject)
-    for pieces in draw(fitted, given, subject):
-        for draws in pieces:
-            seen = draws if events is None else surviving(fitted, draws, times, events)
-            values = sample(fitted, seen, times)
-            found = summarise(fitted, seen, times, values)
-            found["crps"] = crps(values, observed[draws.rows])
-            for name, column in columns.items():
-                column[draws.rows] = found[name]
-    return columns
 
 
 def _series(visits: Visits, feature: Feature) -> Series:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from dcm.geometry.product import orthogonal
 from dcm.model.parameters import Parameters, flatten, unflatten
 from dcm.progress import note
 from dcm.results.fitted import Fitted
@@ -14,21 +13,15 @@ from dcm.results.replicates import replicate
 from dcm.results.subtypes import task_like
 from dcm.saem.convergence import Patience
 from dcm.search.starts import Start
-from dcm.search.structure import rotate
+from dcm.search.structure import effective_shifts, rotate
 from dcm.tables import Visits
-
-PATIENCE = Patience(least=10)  # a fit that begins near its end must not stop there at once
 
 
 def align(parameters: Parameters, overlap: np.ndarray, reference: Parameters) -> Parameters:
     """Match subtypes by the subjects that they share (reference by own), then turn the sources."""
     parameters = parameters.reorder(linear_sum_assignment(overlap, maximize=True)[1])
-
-    def shifts(one: Parameters) -> np.ndarray:
-        rates = np.broadcast_to(np.exp(one.log_rate), one.shifts.shape[:2])
-        return np.stack(list(map(orthogonal, one.shifts, rates)))
-
-    left, _, right = np.linalg.svd(shifts(parameters).mT @ shifts(reference))
+    own, wanted = (effective_shifts(x, is_flat=True) for x in (parameters, reference))
+    left, _, right = np.linalg.svd(own.mT @ wanted)
     return rotate(parameters, left @ right)
 
 
@@ -43,7 +36,7 @@ def refits(fitted: Fitted, visits: Visits, count: int, seed: int) -> list[Fitted
         chosen = np.sort(rng.integers(cohort.n_subjects, size=cohort.n_subjects))
         options = replace(original.options, seed=int(rng.integers(2**63)))
         estimator = replace(original, cohort=cohort.take(chosen), options=options)
-        found = estimator.estimate(Start(start), start.n_sources, PATIENCE)
+        found = estimator.estimate(Start(start), start.n_sources, Patience())
         overlap = np.ones((1, 1))
         if membership is not None:
             overlap = membership[chosen].T @ np.nan_to_num(found.rough.membership)

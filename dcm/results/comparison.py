@@ -29,7 +29,7 @@ def criteria(task: Task) -> pd.DataFrame:
 
 def held_out(task: Task, models: pd.DataFrame, left_out: np.ndarray) -> np.ndarray:
     """Log-likelihoods (models, subjects left out), after fits from scratch to the others."""
-    training, unseen = replace(task, visits=task.visits.take(~left_out)), task.visits.take(left_out)
+    training, unseen = task.take(~left_out), task.visits.take(left_out)
     search, origin, unit = prepare(training)
     rows = []
     for c, q in models[["subtypes", "sources"]].to_numpy().tolist():

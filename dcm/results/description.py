@@ -27,7 +27,10 @@ def course(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
 
 
 def crossing(times: np.ndarray, curves: np.ndarray, level: np.ndarray | float) -> np.ndarray:
-    """When each curve (t, d) first reaches its level; NaN if it does not cross it."""
+    """When each curve (t, d) first reaches its level; NaN if it does not cross it.
+
+    It is read off curves that are already drawn, where `milestones.reach` would be compiled.
+    """
     above = curves >= level
     after, columns = np.maximum(above.argmax(0), 1), np.arange(curves.shape[1])
     low, high = curves[after - 1, columns], curves[after, columns]
@@ -71,12 +74,12 @@ def rounded(value: float | np.ndarray, digits: int = 3) -> str:
     )
 
 
-def feature_tables(fitted: Fitted) -> list[pd.DataFrame]:
+def feature_tables(fitted: Fitted, subtypes: list[dict[str, np.ndarray]]) -> list[pd.DataFrame]:
     """For each subtype, its typical subject's features, in the order in which they change."""
     schema, middle, tables = fitted.schema, N_TIMES // 2, []
     halfway = schema.from_unit(np.full(len(schema.features), 0.5))
     per = time_unit(fitted) or f"unit of {schema.time}"
-    for times, curves, own in zip(*course(fitted), estimates(fitted), strict=True):
+    for times, curves, own in zip(*course(fitted), subtypes, strict=True):
         values, ages = fitted.from_unit(curves), fitted.to_user(times)
         table = pd.DataFrame(
             {
@@ -169,6 +172,8 @@ class Account(NamedTuple):
 
 
 def accounts(fitted: Fitted) -> list[Account]:
+    subtypes = estimates(fitted)
+    tables = feature_tables(fitted, subtypes)
     return [
         Account(
             f"Subtype {c + 1}, {fitted.shares[c]:.0%} of subjects" * (len(fitted.weights) > 1),
@@ -180,9 +185,7 @@ def accounts(fitted: Fitted) -> list[Account]:
             ],
             table,
         )
-        for c, (own, table) in enumerate(
-            zip(estimates(fitted), feature_tables(fitted), strict=True)
-        )
+        for c, (own, table) in enumerate(zip(subtypes, tables, strict=True))
     ]
 
 

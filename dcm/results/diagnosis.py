@@ -12,6 +12,7 @@ from dcm.tables.wording import listed
 
 FEWEST_MEMBERS = 5
 LEAST_DIVERGENCE = 0.5  # Jeffreys divergence per subject; below it, an AUC is under 0.7
+MOST_FOLLOW_UPS = 10  # in sigma_tau
 LEAST_CHANGE = 0.75  # times the noise
 
 
@@ -36,6 +37,19 @@ def subtype_notes(posterior: Posterior) -> list[str]:
     return notes
 
 
+def _span_notes(fitted: Fitted, cohort: Cohort) -> list[str]:
+    """Onsets far apart are how the model accounts for features that hardly progress."""
+    spans = cohort.times[cohort.starts + cohort.counts - 1] - cohort.times[cohort.starts]
+    sigma_tau = fitted.shares @ np.exp([s.prior.log_sigma[0] for s in fitted.subtypes])
+    if (ratio := sigma_tau / spans[spans > 0].mean()) < MOST_FOLLOW_UPS:
+        return []
+    return [
+        f"Subjects differ far more than they change: the spread of their onsets is {ratio:,.0f} "
+        "times their mean follow-up. Onsets, paces and disease times are then long extrapolations, "
+        "and mean little. Forecasts can still be checked with dcm backtest."
+    ]
+
+
 def feature_notes(fitted: Fitted, cohort: Cohort, posterior: Posterior) -> list[str]:
     """Compares each feature's change over the stages that the cohort covers with its noise."""
     names, changes, noises = np.array(fitted.schema.names), [], []
@@ -48,7 +62,7 @@ def feature_notes(fitted: Fitted, cohort: Cohort, posterior: Posterior) -> list[
         noisy = [outcome.n_noise > 0 for outcome in fitted.likelihood.outcomes]
         noises.append(np.where(noisy, np.exp(subtype.noise[:, 0]), 0.1))
         changes.append((late - early) / noises[-1])
-    notes = []
+    notes = _span_notes(fitted, cohort)
     if (flat := names[np.max(changes, 0) < LEAST_CHANGE]).size:
         verb = "do not progress: their" if len(flat) > 1 else "does not progress: its"
         notes.append(f"{listed(flat)} {verb} change over the whole course is less than the noise.")

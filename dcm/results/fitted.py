@@ -149,8 +149,8 @@ class Fitted:
         return self.record.batch if fits and len(cohort.times) < OWN_SHAPE_FROM else cohort.shape
 
     def infer(self, cohort: Cohort, **options: Any) -> Posterior:
-        likelihood, _ = self.likelihood_of(cohort.side), self.subtypes  # which may be refused
-        return infer(likelihood, self.parameters, cohort, self.shape(cohort), **options)
+        likelihood, shape = self.likelihood_of(cohort.side), self.shape(cohort)
+        return infer(likelihood, self.parameters, cohort, shape, subtypes=self.subtypes, **options)
 
     def log_jacobian(self, visits: Visits) -> np.ndarray:
         """Takes each subject's log-likelihood to the data's units."""

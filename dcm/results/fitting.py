@@ -1,6 +1,7 @@
 """From checked visits to a fitted model and its summary."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from dcm.checkpoint import resumable
 from dcm.cohort import Cohort
 from dcm.compiler import devices, using
 from dcm.errors import InputError
+from dcm.geometry import Geometry
 from dcm.inference.posterior import Posterior
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters
@@ -25,7 +27,8 @@ from dcm.results.fitted import (
     make_outcomes,
     to_cohort,
 )
-from dcm.results.metric import geometry_of
+from dcm.results.folds import assign_folds, is_later
+from dcm.results.metric import geometries_of
 from dcm.results.simulated import design_of
 from dcm.results.subjects import score, subjects_table
 from dcm.search.estimator import Estimate, Estimator
@@ -34,6 +37,8 @@ from dcm.search.structure import Structure
 from dcm.store import Record, to_json
 from dcm.tables import Visits
 from dcm.tables.output import digest
+
+N_FOLDS = 4  # of which the choice of a geometry holds out one
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +50,21 @@ class Task:
     outcomes: dict[str, Any]  # by feature, the fields of those from outside the package
     start: Record | None = None
     labels: np.ndarray | None = None
+
+    @cached_property
+    def data_hash(self) -> str:
+        return digest(self.visits)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """All that bears on the result, for checkpoints and sweeps to know their work by."""
+        labels = None if self.labels is None else self.labels[self.visits.order_by_data()].tolist()
+        start = self.start and to_json(self.start)
+        return self.data_hash, self.options.settings, self.outcomes, start, labels
+
+    def take(self, subjects: np.ndarray) -> "Task":
+        labels = None if self.labels is None else self.labels[subjects]
+        return replace(self, visits=self.visits.take(subjects), labels=labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +82,7 @@ def prepare(task: Task) -> tuple[Search, float, float]:
     origin, unit = float(times.mean()), float(times.std())
     cohort, geometry = (
         to_cohort(visits, origin, unit, options.left_truncated),
-        geometry_of(options, visits),
+        choose_geometry(task),
     )
     censored = censored_features(schema, visits.side)
     likelihood = Likelihood(geometry, make_outcomes(schema, geometry, task.outcomes, censored))
@@ -82,6 +102,27 @@ def prepare(task: Task) -> tuple[Search, float, float]:
         None if task.labels is None else pd.factorize(task.labels[cohort.order])[0],
     )
     return search, origin, unit
+
+
+def choose_geometry(task: Task) -> Geometry:
+    found = geometries_of(task.options, task.visits)
+    if len(found) == 1:
+        return found[0]
+    folds = assign_folds(task.visits, is_later(task.visits, 1), N_FOLDS, task.options.seed)
+    known, new = task.take(folds > 0), task.visits.take(folds == 0)
+
+    def held_out(geometry: Geometry) -> float:
+        options = replace(task.options, geometry=geometry, delta=None)
+        fitted = best_fit(replace(known, options=options, start=None))
+        return score(fitted, new, fitted.infer(fitted.cohort(new)))["log_likelihood"]
+
+    return max(found, key=held_out)
+
+
+def best_fit(task: Task) -> Fitted:
+    """The model alone, within whatever checkpoint is open."""
+    search, origin, unit = prepare(task)
+    return to_fitted(task, search.best(), origin, unit)
 
 
 def _check_combination(likelihood: Likelihood, cohort: Cohort, options: Fitting) -> None:
@@ -155,16 +196,13 @@ def to_fitted(task: Task, estimate: Estimate, origin: float, unit: float) -> Fit
 
 
 def fit_task(task: Task) -> Result:
-    options, start = task.options, task.start and to_json(task.start)
-    with using(platform=options.device):
-        labels = None if task.labels is None else task.labels.tolist()
-        identity = digest(task.visits), options.settings, task.outcomes, start, labels
+    with using(platform=task.options.device):
         is_first = jax.process_index() == 0
-        with resumable(options.checkpoint, *identity, len(devices()), writes=is_first):
-            return _fit(task, identity[0])
+        with resumable(task.options.checkpoint, *task.identity, len(devices()), writes=is_first):
+            return _fit(task)
 
 
-def _fit(task: Task, data_hash: str) -> Result:
+def _fit(task: Task) -> Result:
     search, origin, unit = prepare(task)
     best = search.best()
     fitted, visits = to_fitted(task, best, origin, unit), task.visits
@@ -196,7 +234,7 @@ def _fit(task: Task, data_hash: str) -> Result:
         "selection": selection,
         "settings": fitted.record.settings,
         "versions": {"dcm": __version__, "jax": jax.__version__, "numpy": np.__version__},
-        "data_sha256": data_hash,
+        "data_sha256": task.data_hash,
     }
     trace = pd.DataFrame(best.trace, columns=["fit", "regularisation"])
     trace["fit"] += offset

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dcm.reading import Reading
-from dcm.tables import Schema, Visits, read_new_visits, read_visits
+from dcm.tables import Schema, Visits, read_new_visits, read_visits, to_frame
 from dcm.tables.kinds import named_outcomes
 
 
@@ -26,7 +26,7 @@ def assign_folds(visits: Visits, later: np.ndarray, n_folds: int, seed: int) -> 
 
 def read_training(visits: Visits, reading: Reading) -> Visits:
     """Settle the scales, outcomes and covariates afresh. Columns that do not vary are left out."""
-    schema, table = visits.schema, visits.frame()
+    schema, table = visits.schema, to_frame(visits)
     varies = np.fmax.reduce(visits.values) > np.fmin.reduce(visits.values)
     features = [feature for feature, kept in zip(schema.features, varies, strict=True) if kept]
     names, asked = [f.name for f in features], named_outcomes(reading, schema.names)
@@ -51,18 +51,16 @@ def read_held_out(known: Visits, schema: Schema) -> Visits:
 
     What the fold never saw becomes the nearest level, a covariate's reference, or no event.
     """
-    table = replace(known, events=None).frame()
+    table = to_frame(replace(known, events=None))
     values = pd.DataFrame(known.schema.from_unit(known.values), columns=known.schema.names)
-    for feature in schema.features:
-        if steps := max(len(feature.levels) - 1, 0):
-            level = np.round(feature.to_unit(values[feature.name]) * steps)
-            table[feature.name] = feature.from_unit(level / steps)
+    discrete = [feature.name for feature in schema.features if feature.levels]
+    table[discrete] = values[discrete]  # which have no censored cells
     for column, reference in {t.column: t.reference for t in schema.terms if t.level}.items():
         seen = table[column].isin([term.level for term in schema.terms if term.column == column])
         table[column] = table[column].astype(str).where(seen, reference)
     if schema.event:
         last = table.groupby(schema.id)[schema.time].transform("max")
-        time, status = (known.frame()[name] for name in (schema.event.time, schema.event.status))
+        time, status = (to_frame(known)[name] for name in (schema.event.time, schema.event.status))
         happened = status.isin(schema.event.causes) & (time <= last)
         table[schema.event.time] = time.where(happened, last)
         table[schema.event.status] = status.where(happened, "0")

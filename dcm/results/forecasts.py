@@ -13,9 +13,10 @@ from dcm.inference.curves import evaluate, level_chances, observe, place
 from dcm.inference.risk import incidence
 from dcm.progress import report
 from dcm.results.fitted import Fitted
+from dcm.results.scores import crps
 from dcm.results.subjects import check_finite
-from dcm.tables import Times, Visits
-from dcm.tables.wording import number
+from dcm.tables import Schema, Times, Visits
+from dcm.tables.wording import listed, number
 
 N_DRAWS = 1024
 SUBJECTS_PER_CHUNK = 2048
@@ -63,11 +64,8 @@ def draw(fitted: Fitted, visits: Visits, subject: np.ndarray) -> Iterator[list[D
             yield [Draws(piece, subtype[own], effects[own]) for piece, own in pieces]
 
 
-def surviving(fitted: Fitted, draws: Draws, times: np.ndarray, events: np.ndarray) -> Draws:
+def _surviving(draws: Draws, alive: np.ndarray) -> Draws:
     """Where an event ends the visits, a later measurement presupposes that none has happened."""
-    if not fitted.record.design.terminal:
-        return draws
-    alive = 1 - _incidence(fitted, draws, times, events).sum(-1)
     totals = np.cumsum(np.maximum(alive, 0) + 1e-9, 1)
     totals = totals / totals[:, -1:] + np.arange(len(totals))[:, None]
     chosen = np.searchsorted(totals.ravel(), (np.arange(totals.size) + 0.5) / N_DRAWS)
@@ -76,21 +74,15 @@ def surviving(fitted: Fitted, draws: Draws, times: np.ndarray, events: np.ndarra
     )
 
 
-def _incidence(fitted: Fitted, draws: Draws, times: np.ndarray, events: np.ndarray) -> np.ndarray:
-    """(r, draws, e), from each row's last visit to its time."""
-    since = events[draws.rows, 0]
+def _incidence(fitted: Fitted, draws: Draws, since: np.ndarray, until: np.ndarray) -> np.ndarray:
+    """The chance (r, draws, e) that each cause comes first between two times."""
     points = place(draws.subtype, draws.effects, since[:, None])
-    span = np.repeat(np.maximum(times[draws.rows] - since, 0), N_DRAWS)
+    span = np.repeat(np.maximum(until - since, 0), N_DRAWS)
     chances = evaluate(incidence, fitted.likelihood, fitted.subtypes, points, span)
     return chances.reshape(len(since), N_DRAWS, -1)
 
 
-def events_so_far(fitted: Fitted, visits: Visits, subject: np.ndarray) -> np.ndarray | None:
-    events = known_so_far(fitted.cohort(visits)).events
-    return None if events is None else events[subject]
-
-
-def sample(fitted: Fitted, draws: Draws, times: np.ndarray) -> np.ndarray:
+def _sample(fitted: Fitted, draws: Draws, times: np.ndarray) -> np.ndarray:
     """Sorted new observations (r, d, draws), in the user's units."""
     points = place(draws.subtype, draws.effects, times[draws.rows, None])
     shares = np.tile(SHARES, len(draws.rows))[:, None]
@@ -101,10 +93,10 @@ def sample(fitted: Fitted, draws: Draws, times: np.ndarray) -> np.ndarray:
     return values
 
 
-def summarise(
+def _summarise(
     fitted: Fitted, draws: Draws, times: np.ndarray, values: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Columns (r, d) of the forecasts, given the draws' `sample`."""
+    """Columns (r, d) of the forecasts, given the draws' `_sample`."""
     columns = {"mean": values.mean(-1)}
     for name, share in QUANTILES.items():
         below, part = divmod(share * N_DRAWS - 0.5, 1)
@@ -129,26 +121,39 @@ def summarise(
     return columns
 
 
-def risks(fitted: Fitted, draws: Draws, times: np.ndarray, events: np.ndarray) -> np.ndarray:
+def _risks(chances: np.ndarray, until: np.ndarray, events: np.ndarray) -> np.ndarray:
     """The chance (r, e) that each cause has come first by then. `events` are each row's so far."""
-    (since, cause), until = events[draws.rows].T, times[draws.rows]
-    chances = _incidence(fitted, draws, times, events).mean(1)
+    since, cause = events.T
     happened = (cause[:, None] == np.arange(1, chances.shape[1] + 1)) & (until >= since)[:, None]
     return np.where(cause[:, None] > 0, happened, chances)
 
 
-def forecast(fitted: Fitted, visits: Visits, at: Times, subject: np.ndarray) -> pd.DataFrame:
-    """`subject` is the position in `visits` of each requested row's subject."""
-    times, names, event = fitted.to_core(at.times), fitted.schema.names, fitted.schema.event
-    events = events_so_far(fitted, visits, subject)
+def forecast_columns(
+    fitted: Fitted,
+    visits: Visits,
+    times: np.ndarray,
+    subject: np.ndarray,
+    observed: np.ndarray | None = None,
+) -> dict[str, np.ndarray]:
+    """Each is (r, d). `subject` is the position in `visits` of each requested row's subject.
+
+    Given the `observed` values, the whole distribution is scored against them.
+    """
+    times, names, event = fitted.to_core(times), fitted.schema.names, fitted.schema.event
+    so_far = known_so_far(fitted.cohort(visits)).events
 
     def columns_of(draws: Draws) -> dict[str, np.ndarray]:
-        seen = draws if events is None else surviving(fitted, draws, times, events)
-        columns = summarise(fitted, seen, times, sample(fitted, seen, times))
-        if event and events is not None:
+        risks: dict[str, np.ndarray] = {}
+        if event and so_far is not None:
+            until, events = times[draws.rows], so_far[subject[draws.rows]]
+            chances = _incidence(fitted, draws, events[:, 0], until)
             labels = ["risk"] if len(event.causes) == 1 else [f"risk_{c}" for c in event.causes]
-            columns |= zip(labels, risks(fitted, draws, times, events).T[..., None], strict=True)
-        return columns
+            risks |= zip(labels, _risks(chances.mean(1), until, events).T[..., None], strict=True)
+            if fitted.record.design.terminal:
+                draws = _surviving(draws, 1 - chances.sum(-1))
+        values = _sample(fitted, draws, times)
+        score = {} if observed is None else {"crps": crps(values, observed[draws.rows])}
+        return _summarise(fitted, draws, times, values) | risks | score
 
     table: dict[str, np.ndarray] = {}
     for pieces in draw(fitted, visits, subject):
@@ -157,9 +162,31 @@ def forecast(fitted: Fitted, visits: Visits, at: Times, subject: np.ndarray) -> 
                 if name not in table:
                     table[name] = np.empty((len(times), len(names)))
                 table[name][draws.rows] = values
+    return table
+
+
+def forecast(fitted: Fitted, visits: Visits, at: Times, subject: np.ndarray) -> pd.DataFrame:
+    """The table of forecasts.csv."""
+    table, names = forecast_columns(fitted, visits, at.times, subject), fitted.schema.names
     keys = {
         "id": at.ids.repeat(len(names)),
         "time": at.given.repeat(len(names)),
-        "feature": pd.Index(names).take(np.tile(np.arange(len(names)), len(times))),
+        "feature": pd.Index(names).take(np.tile(np.arange(len(names)), len(subject))),
     }
     return pd.DataFrame(keys | {name: values.ravel() for name, values in table.items()})
+
+
+def range_notes(schema: Schema, forecasts: pd.DataFrame) -> Iterator[str]:
+    """Data that never reach a score's bound cannot show where it is. Only a range can."""
+    medians = forecasts["median"].to_numpy().reshape(-1, len(schema.features))
+    beyond = [
+        f"{f.name} ({number(f.low)} to {number(f.high)})"
+        for f, own in zip(schema.features, medians.T, strict=True)
+        if not (f.declared or f.low is None or f.high is None)
+        and (own.min() < f.low or own.max() > f.high)
+    ]
+    if beyond:
+        yield (
+            f"Some forecasts lie beyond all the fitted values of {listed(beyond)}. If a score has "
+            "bounds, give them to the fit with --range."
+        )

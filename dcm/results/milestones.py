@@ -10,6 +10,7 @@ from dcm.inference.curves import Points, evaluate
 from dcm.inference.milestones import reach
 from dcm.results.fitted import Fitted
 from dcm.results.forecasts import QUANTILES, Draws, draw
+from dcm.results.papers import asymptotes
 from dcm.tables import Visits
 from dcm.tables.wording import number
 
@@ -21,20 +22,21 @@ class Threshold(NamedTuple):
 
 
 def to_thresholds(fitted: Fitted, given: list[tuple[int, float]]) -> list[Threshold]:
-    """Refuses one that no subtype's typical curve crosses."""
+    """Refuses one that lies outside the feature's range, and that no typical curve crosses."""
     found = []
     for k, value in given:
         feature = fitted.schema.features[k]
         with np.errstate(all="ignore"):
             found.append(Threshold(k, value, float(feature.to_unit(value))))
-    for threshold, times in zip(found, crossing_times(fitted, found).T, strict=True):
-        feature = fitted.schema.features[threshold.feature]
-        is_beyond = any(way * (threshold.value - bound) > 0 for bound, way, _ in feature.bounds)
-        if is_beyond or not np.isfinite(times).any():
+    ends = asymptotes(fitted).T
+    for (k, value, _), times in zip(found, crossing_times(fitted, found).T, strict=True):
+        feature, (low, high) = fitted.schema.features[k], sorted(ends[k])
+        is_beyond = any(way * (value - bound) > 0 for bound, way, _ in feature.bounds)
+        if is_beyond or not (low < value < high or np.isfinite(times).any()):
+            low, high = np.clip([low, high], feature.floor, feature.ceiling)
             raise InputError(
-                f"The typical curve of {feature.name} never crosses {number(threshold.value)}. "
-                "Choose a --threshold between its best and worst values, which `dcm show --json` "
-                "prints."
+                f"The curve of {feature.name} never crosses {number(value)}. Choose a --threshold "
+                f"between {low:.4g} and {high:.4g}."
             )
     return found
 
@@ -42,7 +44,8 @@ def to_thresholds(fitted: Fitted, given: list[tuple[int, float]]) -> list[Thresh
 def with_mid_ranges(fitted: Fitted, thresholds: list[Threshold]) -> list[Threshold]:
     named = {threshold.feature for threshold in thresholds}
     halfway = fitted.schema.from_unit(np.full(len(fitted.schema.features), 0.5))
-    return thresholds + [Threshold(k, x, 0.5) for k, x in enumerate(halfway) if k not in named]
+    middles = (Threshold(k, float(f"{x:.6g}"), 0.5) for k, x in enumerate(halfway))
+    return thresholds + [middle for middle in middles if middle.feature not in named]
 
 
 def crossing_times(fitted: Fitted, thresholds: list[Threshold]) -> np.ndarray:
@@ -59,7 +62,7 @@ def crossing_times(fitted: Fitted, thresholds: list[Threshold]) -> np.ndarray:
 
 def stage_table(fitted: Fitted, visits: Visits, thresholds: list[Threshold]) -> pd.DataFrame:
     """One row per subject, as of their last visit."""
-    last = visits.times[np.cumsum(np.bincount(visits.subject)) - 1]
+    last = visits.times[visits.last]
     parts = [
         pd.DataFrame(_stages(fitted, draws, fitted.to_core(last), thresholds))
         for pieces in draw(fitted, visits, np.arange(len(last)))

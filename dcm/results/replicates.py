@@ -1,6 +1,5 @@
 """Many independent fits, side by side on the cores that this process may use."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
@@ -9,15 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dcm.checkpoint import journal
+from dcm.compiler import n_cores
 from dcm.progress import report
 
 T = TypeVar("T")
-MOST_THREADS = 8  # past that, they queue for Python's lock
-
-
-def n_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MOST_THREADS)
 
 
 def side_by_side(jobs: Sequence[Callable[[], T]], noun: str) -> Iterator[T]:
@@ -25,7 +19,7 @@ def side_by_side(jobs: Sequence[Callable[[], T]], noun: str) -> Iterator[T]:
 
     Threads share compiled programs. They are not those of `dcm.compiler`, for which jobs wait.
     """
-    pool, started = ThreadPoolExecutor(width := n_threads(), "dcm-fit"), list[Future[T]]()
+    pool, started = ThreadPoolExecutor(width := n_cores(), "dcm-fit"), list[Future[T]]()
     try:
         for index in range(len(jobs)):
             while index == len(started) or not started[index].done():

@@ -80,7 +80,7 @@ def _plan(rng: np.random.Generator, fitted: Fitted, protocol: Protocol) -> Cohor
 
 
 def _is_eligible(fitted: Fitted, visits: Visits, protocol: Protocol) -> np.ndarray:
-    last, terms = np.cumsum(np.bincount(visits.subject)) - 1, fitted.schema.terms
+    last, terms = visits.last, fitted.schema.terms
     known = dict(zip(fitted.schema.names, fitted.from_unit(visits.values[last]).T, strict=True))
     for term, column in zip(terms, visits.covariates.T, strict=True):
         known[term_name(term.column, term.level)] = term.centre + term.scale * column

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from dcm.options import Fitting
 from dcm.results.fitted import Fitted, make_geometry
-from dcm.results.fitting import Task, prepare, to_fitted
+from dcm.results.fitting import Task, best_fit, prepare, to_fitted
 from dcm.results.replicates import replicate
 from dcm.results.simulated import simulate
 from dcm.results.subjects import check_finite
@@ -97,8 +97,7 @@ def stability_table(fitted: Fitted, task: Task, count: int) -> pd.DataFrame:
 
     def draw(rng: np.random.Generator) -> list[np.ndarray]:
         resampled = _redrawn(task, visits.take(rng.integers(len(labels), size=len(labels))), rng)
-        search, origin, unit = prepare(resampled)
-        refit = to_fitted(resampled, search.best(), origin, unit)
+        refit = best_fit(resampled)
         counterpart, jaccard = match(labels, labels_by(refit), c)
         return [jaccard, refit.shares[counterpart]]
 

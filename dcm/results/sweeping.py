@@ -16,9 +16,7 @@ from dcm.errors import InputError
 from dcm.files import check_writable, write_files
 from dcm.results.fitting import Result, Task, fit_task
 from dcm.results.replicates import side_by_side
-from dcm.store import to_json
 from dcm.tables import to_csv
-from dcm.tables.output import digest
 
 TABLE, CELLS = "sweep.csv", "cells"
 FIGURES = (
@@ -43,12 +41,8 @@ class Cell:
 
     @cached_property
     def key(self) -> str:
-        task, visits = self.task, self.task.visits
-        start, labels = task.start and to_json(task.start), task.labels
-        labels = None if labels is None else labels[visits.order_by_data()].tolist()
-        data = self.place.get("cohort"), digest(visits), labels
-        settings = __version__, self.measure_name, task.options.settings, task.outcomes, start
-        return hashlib.sha256(repr((data, settings)).encode()).hexdigest()[:24]
+        identity = __version__, self.place.get("cohort"), self.measure_name, self.task.identity
+        return hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
 
     def fit(self) -> Row:
         result = fit_task(self.task)

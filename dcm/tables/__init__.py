@@ -1,9 +1,9 @@
 """Users' tables in, checked arrays out; and our tables back out as CSV."""
 
-from dcm.tables.output import describe, to_csv
+from dcm.tables.output import describe, to_csv, to_frame
 from dcm.tables.schema import Event, Feature, Schema, Term, Times, Visits
 from dcm.tables.sources import Data
-from dcm.tables.visits import read_new_visits, read_times, read_visits
+from dcm.tables.visits import read_new_visits, read_times, read_visits, times_for_all
 
 __all__ = [
     "Data",
@@ -17,5 +17,7 @@ __all__ = [
     "read_new_visits",
     "read_times",
     "read_visits",
+    "times_for_all",
     "to_csv",
+    "to_frame",
 ]

@@ -14,20 +14,36 @@ _ROUNDING = 1e-6  # as in a file of single precision
 
 
 def to_levels(
-    rows: Rows, name: str, values: np.ndarray, side: np.ndarray | None, feature: Feature
+    rows: Rows, name: str, values: np.ndarray, side: np.ndarray | None, feature: Feature, real: bool
 ) -> np.ndarray:
-    """New values of a discrete feature, as the model's own levels."""
+    """New values of a discrete feature, as the model's own levels. `real` accepts any value."""
     if side is not None:
         raise refuse_censored_levels(rows, name, side, feature.outcome)
     steps = len(feature.levels) - 1
-    nearest = feature.from_unit(np.round(feature.to_unit(values) * steps) / steps)
-    if (unseen := np.abs(values - nearest) > _ROUNDING * np.ptp(feature.levels)).any():
-        known = listed(map(number, sorted(feature.levels)), most=12)
+    nearest = feature.from_unit(np.round(feature.to_unit(values) * steps + _ROUNDING) / steps)
+    if not (unseen := np.abs(values - nearest) > _ROUNDING * np.ptp(feature.levels)).any():
+        return nearest
+    known = listed(map(number, sorted(feature.levels)), most=12)
+    if not real and (foreign := unseen & ~_could_be_levels(values, feature)).any():
         raise InputError(
-            f"{cited_cells(rows, name, values, unseen)}, but the model only knows the levels "
-            f"{known}. Correct the cells, declare them with --missing, or fit again with them."
+            f"{cited_cells(rows, name, values, foreign)}, but the model only knows the levels "
+            f"{known}. Check the scale, correct the cells or declare them with --missing. "
+            f"{if_real(name)} They then count as the nearest level."
         )
+    rows.note(
+        f"{cited_cells(rows, name, values, unseen)}: counted as the nearest of the levels that "
+        f"the model was fitted on ({known})."
+    )
     return nearest
+
+
+def _could_be_levels(values: np.ndarray, feature: Feature) -> np.ndarray:
+    """Within the declared range or the known levels, and in step with those."""
+    levels = np.sort(feature.levels)
+    step = np.diff(levels).min() if (levels % 1).any() else 1
+    position = (values - levels[0]) / step
+    low, high = (feature.low, feature.high) if feature.declared else levels[[0, -1]]
+    return (np.abs(position - position.round()) < _ROUNDING) & (values >= low) & (values <= high)
 
 
 def check_bounds(rows: Rows, name: str, values: np.ndarray, feature: Feature) -> None:

@@ -69,7 +69,7 @@ def _is_categorical(rows: Rows, column: str, reading: Reading) -> bool:
 
 
 def _numeric(rows: Rows, column: str, reading: Reading) -> tuple[list[Term], np.ndarray]:
-    by_row = read_values(rows, column, reading, censored=False)
+    by_row = read_values(rows, column, reading, is_feature=False)
     values = per_subject(rows, column, by_row, FLAG)
     if np.ptp(values) <= 1e-12 * max(np.abs(values).max(), 1e-88):
         raise _constant(column)
@@ -103,7 +103,7 @@ def _categorical(rows: Rows, column: str, reading: Reading) -> tuple[list[Term],
 
 
 def _new_numeric(rows: Rows, column: str, term: Term, reading: Reading) -> np.ndarray:
-    by_row = read_values(rows, column, reading, censored=False)
+    by_row = read_values(rows, column, reading, is_feature=False)
     values, cells = per_subject(rows, column, by_row, FLAG), by_row[rows.position]
     far = np.abs(cells - term.centre) > FARTHEST * term.scale
     if (lower := term.lower_code) is not None:

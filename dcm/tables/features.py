@@ -23,8 +23,8 @@ _COUNTER = (
 _BOOKKEEPING = "|".join([*ID.usual, *TIME.usual, _COUNTER, "index"])
 
 
-def read_values(rows: Rows, column: str, reading: Reading, censored: bool = True) -> np.ndarray:
-    values = read_numbers(rows.table, column, reading, censored)
+def read_values(rows: Rows, column: str, reading: Reading, is_feature: bool = True) -> np.ndarray:
+    values = read_numbers(rows.table, column, reading, is_feature)
     if len(rows.position) < len(values):  # a row of totals must not make a column vary
         values = np.where(np.bincount(rows.position, minlength=len(values)), values, np.nan)
     for code in numeric_codes(reading, column):

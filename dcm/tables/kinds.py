@@ -105,6 +105,9 @@ def _discrete(feature: Feature, tally: Tally) -> Feature:
             f"it {_as_continuous(name)}."
         )
     levels = tuple(tally.levels[:: feature.direction].tolist())
+    if feature.declared:
+        ends = (feature.best, feature.worst, *levels)
+        feature = replace(feature, low=min(ends), high=max(ends))
     return replace(feature, best=levels[0], worst=levels[-1], levels=levels)
 
 

@@ -8,6 +8,7 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dcm.errors import InputError
 from dcm.reading import Reading
@@ -19,6 +20,7 @@ _DASHES = ["-", "--", "\N{EN DASH}", "\N{EM DASH}"]
 MISSING_WORDS = frozenset(
     ["", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "missing", *_DASHES]
 )
+ANSWERS = {"no": 0, "yes": 1, "n": 0, "y": 1, "absent": 0, "present": 1}
 EITHER_MARK = "either"  # as a table's decimal mark: not even 1.234 can be taken at face value
 LARGEST = 1e100  # squares and sums of anything smaller stay finite
 
@@ -69,16 +71,20 @@ def is_mostly_numeric(cells: pd.Series, reading: Reading) -> bool:
     return 2 * sum(numeric) >= len(numeric)
 
 
-def read_numbers(table: Table, column: str, reading: Reading, censored: bool = False) -> np.ndarray:
+def read_numbers(
+    table: Table, column: str, reading: Reading, is_feature: bool = False
+) -> np.ndarray:
     """Finite numbers, and NaN for blanks. Numeric missing codes are left to the caller.
 
-    With `censored`, a cell such as <0.1 gives its limit, and `read_sides` gives its sign.
+    In a feature, a cell such as <0.1 gives its limit, whose sign `read_sides` gives; and a column
+    of yes and no gives 1 and 0.
     """
     cells = table.frame[column]
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(float, na_value=np.nan)
+        values = _as_typed(values) if is_feature else values
     else:
-        values = _parse(table, column, reading, censored)
+        values = _parse(table, column, reading, is_feature)
     if np.fmax.reduce(values) > LARGEST or np.fmin.reduce(values) < -LARGEST:
         huge = np.flatnonzero(np.abs(values) > LARGEST)
         raise InputError(
@@ -86,6 +92,17 @@ def read_numbers(table: Table, column: str, reading: Reading, censored: bool = F
             "usable number. Correct the cell, or leave it blank."
         )
     return values
+
+
+def _as_typed(values: np.ndarray) -> np.ndarray:
+    """In a column of single precision, as Stata's are, 2.099999905 is 2.1 and may be a bound."""
+    with np.errstate(over="ignore"):
+        for part in (values[:1000], values):
+            if not np.array_equal(part, single := part.astype(np.float32), equal_nan=True):
+                return values
+    if np.array_equal(values, values.round(), equal_nan=True):
+        return values
+    return np.array(pa.array(single).cast(pa.large_string()).cast(pa.float64()))
 
 
 def read_sides(table: Table, column: str) -> np.ndarray | None:
@@ -109,7 +126,7 @@ def plain_number(text: str) -> str | None:
     return {"true": "1", "false": "0"}.get(text)
 
 
-def _parse(table: Table, column: str, reading: Reading, censored: bool) -> np.ndarray:
+def _parse(table: Table, column: str, reading: Reading, is_feature: bool) -> np.ndarray:
     """Parses each distinct cell once."""
     codes, distinct = table.factorize(column)
     blanks = MISSING_WORDS | missing_codes(reading, column)
@@ -119,10 +136,12 @@ def _parse(table: Table, column: str, reading: Reading, censored: bool) -> np.nd
         if isinstance(cell, float | Decimal | Real):
             values[k] = float(min(max(cell, -1e308), 1e308)) if isinstance(cell, int) else cell
         elif (text := tidy(cell)) not in blanks:
-            limit = _CENSORED.fullmatch(text) if censored else None
+            limit = _CENSORED.fullmatch(text) if is_feature else None
             texts[k] = limit[2] if limit else text
     if all(text.endswith("%") for text in texts.values()) and np.isnan(values).all():
         texts = {k: text[:-1].rstrip() for k, text in texts.items()}
+    if is_feature and set(texts.values()) <= ANSWERS.keys() and np.isnan(values).all():
+        texts = {k: str(ANSWERS[text]) for k, text in texts.items()}
     mark = reading.decimal or decimal_mark(texts.values()) or table.decimal
 
     def refuse(k: int, fault: str) -> InputError:
@@ -142,6 +161,8 @@ def _parse(table: Table, column: str, reading: Reading, censored: bool) -> np.nd
             values[k] = float(plain)
         elif _CENSORED.fullmatch(text):
             raise refuse(k, "but only a feature can be censored. Put a number in its place.")
+        elif len(texts) > 1 and not is_mostly_numeric(table.frame[column], reading):
+            raise refuse(k, "which is not a number. Recode its levels as numbers, in their order.")
         else:
             raise refuse(
                 k,

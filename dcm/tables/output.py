@@ -42,8 +42,8 @@ def describe(visits: Visits) -> pd.DataFrame:
     return table
 
 
-def visits_frame(visits: Visits) -> pd.DataFrame:
-    """One row per visit, in the user's names and units."""
+def to_frame(visits: Visits) -> pd.DataFrame:
+    """A table that reads back as these visits, with every time on the model's clock."""
     schema, subject = visits.schema, visits.subject
     columns: dict[str, Any] = {schema.id: visits.ids[subject], schema.time: visits.times}
     side = np.zeros(visits.values.shape, np.int8) if visits.side is None else visits.side

@@ -16,6 +16,7 @@ from dcm.tables.schema import Feature
 from dcm.tables.wording import listed, option
 
 OUTER_SHARE = 0.01  # of the values lie beyond each estimated end
+END_CELLS = 5  # averaged in each, so that a model holds no subject's own value
 _NO_TREND = 1e-6  # a smaller score is rounding error, whose sign would depend on the units
 
 
@@ -86,7 +87,11 @@ def find_scales(
 def _rising(name: str, tally: Tally, log: bool) -> Feature:
     """The feature with ends from the data, as if it rose with the disease."""
     scaled = Tally(np.log(tally.levels), tally.counts) if log else tally
-    ends = scaled.quantiles(OUTER_SHARE, 0.5, 1 - OUTER_SHARE)
+    shares = np.minimum(OUTER_SHARE + np.arange(END_CELLS) / tally.counts.sum(), 0.25)
+    lows, highs = scaled.quantiles(*shares), scaled.quantiles(*1 - shares)
+    # In this form the mean of a pile at a bound is exactly the bound.
+    low, high = (x[0] + (x - x[0]).mean() for x in (lows, highs))
+    ends = np.r_[low, scaled.quantiles(0.5), high]
     if ends[0] == ends[2] or len(scaled.levels) == 2:  # a rare sign still has two ends
         ends[[0, 2]] = scaled.levels[[0, -1]]
     best, median, worst = (np.exp(ends) if log else ends).tolist()

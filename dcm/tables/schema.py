@@ -23,6 +23,7 @@ class Feature:
     declared: bool = True  # otherwise best and worst are outer quantiles of the data
     log: bool = False
     # Rounded summaries of the fitted data, by which a later file on another scale is recognised.
+    # With levels, low and high take in any declared range.
     low: float | None = None
     median: float | None = None
     high: float | None = None
@@ -132,6 +133,12 @@ class Schema:
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
 
+    @property
+    def levels(self) -> list[str]:
+        """Those of the categorical covariates, and the event's causes."""
+        levels = [x for term in self.terms for x in (term.level, term.reference) if x is not None]
+        return [*levels, *(self.event.causes if self.event else ())]
+
     def to_unit(self, values: ArrayLike) -> np.ndarray:
         """Map (..., d) values in the user's units to the scale where best is 0 and worst is 1."""
         return self._each(Feature.to_unit, values)
@@ -179,14 +186,18 @@ class Visits:
             total += slopes if self.side is None else slopes * (self.side[:, k] == 0)
         return np.bincount(self.subject, total)
 
+    @property
+    def last(self) -> np.ndarray:
+        """(n,) the row of each subject's last visit."""
+        return np.cumsum(np.bincount(self.subject)) - 1
+
     def locate(self, ids: Iterable[Any]) -> np.ndarray:
         """The position of each id in `self.ids`, or -1. The number 7 matches the text "7"."""
         return as_text(self.ids).get_indexer(as_text(ids))
 
     def order_by_data(self) -> np.ndarray:
         """An order of the subjects that depends on their visits, and not on how ids are spelt."""
-        counts = np.bincount(self.subject)
-        last = np.cumsum(counts) - 1
+        counts, last = np.bincount(self.subject), self.last
         first = last + 1 - counts
         values = np.c_[self.values[first], self.values[last]].round(9)  # units round differently
         return np.lexsort([*values.T, counts, self.times[last], self.times[first]])
@@ -203,12 +214,6 @@ class Visits:
         """Some of the visits, less the subjects that are left with none. Events are unchanged."""
         subjects, counts = np.unique(self.subject[mask], return_counts=True)
         return self._part(subjects, counts, np.flatnonzero(mask))
-
-    def frame(self) -> pd.DataFrame:
-        """A table that reads back as these visits, with every time on the model's clock."""
-        from dcm.tables.output import visits_frame  # which imports this module
-
-        return visits_frame(self)
 
     def _part(self, subjects: np.ndarray, counts: np.ndarray, rows: np.ndarray) -> Self:
         subject, values = np.repeat(np.arange(len(subjects)), counts), self.values[rows]
@@ -233,3 +238,4 @@ class Times:
     ids: pd.Index
     times: np.ndarray  # on the model's clock
     given: pd.Index  # as the user gave them
+    notes: tuple[str, ...] = ()

@@ -143,6 +143,22 @@ def times_off_clock(rows: Rows, schema: Schema) -> np.ndarray:
     return _outside(rows.times, (min(first - reach, first / 2), max(last + reach, 2 * last)))
 
 
+def check_forecast_times(rows: Rows, schema: Schema, real: bool) -> list[str]:
+    """A forecast may reach far ahead, and gets a note. Months for years go ten times as far."""
+    if not (off := times_off_clock(rows, schema)).any():
+        return []
+    assert schema.first_time is not None and schema.last_time is not None
+    first, last = schema.first_time, schema.last_time
+    is_ahead = (rows.times > last) & (rows.times <= 10 * max(first, last - first))
+    if not real and (off & ~is_ahead).all():
+        raise refuse_times(rows, schema, off)
+    return [
+        f"{cited_cells(rows, rows.clock.name, rows.times, off)} of the times to forecast at, far "
+        f"from the fitted visits ({first:g} to {last:g}). Check the unit; those forecasts rest on "
+        "the curves' shape alone."
+    ]
+
+
 def refuse_times(rows: Rows, schema: Schema, faulty: np.ndarray) -> InputError:
     return InputError(
         f"{cited_cells(rows, rows.clock.name, rows.times, faulty)}, but the model's {schema.time} "

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from python_calamine import CellError, load_workbook
 
 from dcm.errors import InputError
 from dcm.reading import Reading
@@ -63,7 +65,7 @@ def _from_file(path: Path, reading: Reading, roles: Sequence[Role]) -> Table:
     try:
         if suffix in WORKBOOKS:
             return _from_workbook(path, reading.sheet, roles)
-        table = _from_frame(_read_binary(path, reading.encoding))
+        table = _from_parquet(path) if suffix in PARQUET else _from_statistical(path, reading)
     except (InputError, MemoryError):
         raise
     except ImportError as error:
@@ -79,27 +81,45 @@ def _from_file(path: Path, reading: Reading, roles: Sequence[Role]) -> Table:
     return table
 
 
-def _read_binary(path: Path, encoding: str | None) -> pd.DataFrame:
+def _from_parquet(path: Path) -> Table:
     """Reads the size first, since a small compressed file can hold a huge table."""
-    if path.suffix.lower() in PARQUET:
-        from pyarrow import parquet
+    from pyarrow import parquet
 
-        shape = parquet.read_metadata(path)
-        check_size(rows=shape.num_rows, cells=shape.num_rows * shape.num_columns)
-        return pd.read_parquet(path)
+    shape = parquet.read_metadata(path)
+    check_size(rows=shape.num_rows, cells=shape.num_rows * shape.num_columns)
+    # With NumPy's types, one blank would turn long ids into floats, and merge them.
+    return _from_frame(pd.read_parquet(path, dtype_backend="numpy_nullable"))
+
+
+def _from_statistical(path: Path, reading: Reading) -> Table:
     import pyreadstat
 
     read = getattr(pyreadstat, f"read_{STATISTICAL[path.suffix.lower()]}")
-    shape = read(path, encoding=encoding, metadataonly=True)[1]
+    shape = read(path, encoding=reading.encoding, metadataonly=True)[1]
     check_size(rows=shape.number_rows or 0, cells=(shape.number_rows or 0) * shape.number_columns)
-    return read(path, encoding=encoding)[0]
+    frame, about = read(path, encoding=reading.encoding)
+    table, labels = _from_frame(frame), about.variable_value_labels
+    table.value_labels = dict(zip(tidy_header(labels), labels.values(), strict=True))
+    return table
+
+
+def _grid(sheet: Any) -> pd.DataFrame:
+    """Its cells as the sheet shows them. An error such as #REF! is no blank."""
+
+    def shown(cell: Any) -> Any:
+        if isinstance(cell, CellError):
+            return cell.value
+        return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    return pd.DataFrame([list(map(shown, row)) for row in rows], dtype=object)
 
 
 def _from_workbook(path: Path, sheet: str | None, roles: Sequence[Role]) -> Table:
-    with pd.ExcelFile(path, engine="calamine") as book:
-        titles = [str(title) for title in book.sheet_names]
+    with load_workbook(path) as book:
+        titles = book.sheet_names
         chosen = [require(sheet, titles, "--sheet", "sheet")] if sheet else titles
-        grids = pd.read_excel(book, list(chosen), header=None, dtype=object, na_filter=False)
+        grids = {x: _grid(book.get_sheet_by_name(x, load_merged_cells=False)) for x in chosen}
     scores = {
         title: [header_score(row, roles) for row in grid.head(HEAD).to_numpy().tolist()]
         for title, grid in grids.items()

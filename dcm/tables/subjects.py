@@ -8,8 +8,9 @@ import pandas as pd
 from dcm.errors import InputError
 from dcm.reading import Reading
 from dcm.tables.ids import as_text
-from dcm.tables.numbers import MISSING_WORDS, missing_codes, plain_number, tidy
+from dcm.tables.numbers import MISSING_WORDS, missing_codes, numeric_codes, plain_number, tidy
 from dcm.tables.rows import Rows
+from dcm.tables.schema import Schema
 from dcm.tables.wording import listed, number
 
 
@@ -19,6 +20,21 @@ def rows_of(source: Rows, ids: pd.Index) -> Rows:
         return source
     subject = as_text(ids).get_indexer(as_text(source.ids))[source.subject]
     return replace(source, ids=ids, subject=subject, origins=None)[subject >= 0]
+
+
+def apply_labels(rows: Rows, reading: Reading, schema: Schema | None = None) -> None:
+    """Groups and statuses whose codes all have labels are read as those. Features keep codes.
+
+    A status of 0 is censored whatever its label, and a model that knows no label gets codes.
+    """
+    frame, status = rows.table.frame, rows.event[1:]
+    for column in rows.table.value_labels.keys() & {*rows.covariates, *status}:
+        kept = [*numeric_codes(reading, column), *[0] * (column in status)]
+        labels = rows.table.value_labels[column] | {code: number(code) for code in kept}
+        known = set(map(level_key, schema.levels if schema else labels.values()))
+        is_known = known & set(map(level_key, rows.table.value_labels[column].values()))
+        if is_known and frame[column].dropna().isin(list(labels)).all():
+            frame[column] = frame[column].map(labels)
 
 
 def per_subject(rows: Rows, column: str, by_row: np.ndarray, flag: str) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,8 @@ class Table:
     notes: list[str] = field(default_factory=list)
     # In a table that had one row per measurement, each cell has a line of its own.
     cell_labels: dict[str, np.ndarray] = field(default_factory=dict)
+    # What the codes of some columns stand for, in a file of SPSS or Stata.
+    value_labels: dict[str, dict[Any, str]] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> list[str]:

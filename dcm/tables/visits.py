@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ from dcm.tables.rows import Rows, check_roles, read_rows, timed
 from dcm.tables.scales import declared_ranges, find_scales, rounded_ends
 from dcm.tables.schema import Feature, Schema, Times, Visits
 from dcm.tables.sources import Data
-from dcm.tables.subjects import rows_of
+from dcm.tables.subjects import apply_labels, rows_of
 from dcm.tables.wording import counted, listed
 
 FARTHEST = 1e6  # times a feature's range: no kept extreme can be fitted beyond it
@@ -35,6 +36,7 @@ def read_visits(data: Data, reading: Reading) -> Visits:
     """Read and check a cohort, and settle its features and their scales."""
     source = read_rows(data, reading)
     check_roles(source)
+    apply_labels(source, reading)
     rows, long = _by_visit(source, reading)
     check_cohort(rows)
     columns = choose_features(rows, reading)
@@ -90,6 +92,7 @@ def read_new_visits(data: Data, schema: Schema, reading: Reading) -> Visits:
     reading = _for_model(reading, schema)
     source = read_rows(data, reading, schema)
     check_roles(source, schema)
+    apply_labels(source, reading, schema)
     rows, long = _by_visit(source, reading, schema.long)
     rows, columns, sides = _measured(rows, model_features(rows, schema, reading, bool(long)))
 
@@ -102,7 +105,8 @@ def read_new_visits(data: Data, schema: Schema, reading: Reading) -> Visits:
     tallies = _screen(rows, columns, sides, known, logged, real)
     for name, feature in features.items():
         if feature.levels:
-            columns[name] = to_levels(rows, name, columns[name], sides.get(name), feature)
+            cells = columns[name], sides.get(name)
+            columns[name] = to_levels(rows, name, *cells, feature, name in real)
         elif name not in real and tallies[name].levels.size:
             screening.check_on_scale(rows, name, columns[name], tallies[name], known[name], feature)
             check_bounds(rows, name, columns[name], feature)
@@ -123,14 +127,23 @@ def read_times(at: Data, schema: Schema, reading: Reading, visits: Visits | None
             f"{' or '.join(filter(None, [column, rows.clock.origin]))} is missing on "
             f"{rows.cite(untimed)} of the times to forecast at. Fill it in, or remove the row."
         )
-    # A forecast may reach far ahead, but a whole request that is far off is in another unit.
-    off = screening.times_off_clock(rows, schema)
-    if off.all() and fold(column) not in map(fold, reading.keep_extremes):
-        raise screening.refuse_times(rows, schema, off)
-    given = pd.Index(rows.table.frame[column].iloc[rows.position]).rename(None)
-    return Times(
-        rows.ids[rows.subject], rows.times, given if rows.clock.origin else pd.Index(rows.times)
-    )
+    real = fold(column) in map(fold, reading.keep_extremes)
+    notes = tuple(screening.check_forecast_times(rows, schema, real))
+    given = rows.table.frame[column].iloc[rows.position] if rows.clock.origin else rows.times
+    return Times(rows.ids[rows.subject], rows.times, pd.Index(given).rename(None), notes)
+
+
+def times_for_all(times: Any, schema: Schema, reading: Reading, visits: Visits) -> Times:
+    """The same times, on the model's clock, for every subject."""
+    try:
+        times = np.array(times, float).ravel()
+    except (TypeError, ValueError):
+        times = np.empty(0)
+    if not (n := len(times)) or not np.isfinite(times).all():
+        raise InputError("--at is a table of ids and times, or times for everyone such as 75,80.")
+    table = {schema.id: visits.ids.repeat(n), schema.time: np.resize(times, n * len(visits.ids))}
+    reading = Reading(id=schema.id, time=schema.time, keep_extremes=reading.keep_extremes)
+    return read_times(pd.DataFrame(table), schema, reading)
 
 
 def _for_model(reading: Reading, schema: Schema) -> Reading:

@@ -13,7 +13,7 @@ from scipy.stats import norm
 import dcm
 from dcm.geometry import Learned
 from dcm.options import Fitting
-from dcm.results import metric
+from dcm.results import fitting
 from dcm.tables import read_visits
 from experiments.metric_cohorts import FIT, NOISE, oracle, shapes, simulate
 
@@ -103,19 +103,19 @@ def test_the_oracle_integrates_to_one_subjects_likelihood():
 def test_auto_keeps_the_delta_that_scores_best_on_subjects_it_did_not_fit(monkeypatch):
     fitted_ids = set()
 
-    def fit_task(task):
+    def best_fit(task):
         fitted_ids.update(task.visits.ids)
-        fitted = SimpleNamespace(delta=task.options.geometry.delta, cohort=id, infer=id)
-        return SimpleNamespace(fitted=fitted)
+        return SimpleNamespace(delta=task.options.geometry.delta, cohort=id, infer=id)
 
     def score(fitted, visits, _):
         assert len(visits.ids) == 50 and fitted_ids.isdisjoint(visits.ids)
         return {"log_likelihood": -abs(fitted.delta - 0.5)}
 
-    monkeypatch.setattr("dcm.results.fitting.fit_task", fit_task)
-    monkeypatch.setattr(metric, "score", score)
+    monkeypatch.setattr(fitting, "best_fit", best_fit)
+    monkeypatch.setattr(fitting, "score", score)
     visits = read_visits(COHORT.visits, dcm.Reading())
-    found = metric.geometry_of(Fitting(geometry="learned", delta="auto"), visits)
+    options = Fitting(geometry="learned", delta="auto")
+    found = fitting.choose_geometry(fitting.Task(visits, options, {}))
     assert isinstance(found, Learned) and found.delta == 0.5
 
 

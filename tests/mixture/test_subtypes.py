@@ -26,15 +26,15 @@ def test_replicates_depend_on_the_seed_and_their_index_alone(monkeypatch):
         time.sleep(rng.random() / 100)
         return rng.random()
 
-    monkeypatch.setattr(replicates, "n_threads", lambda: 1)
+    monkeypatch.setattr(replicates, "n_cores", lambda: 1)
     alone = list(map(float, replicates.replicate(work, 5, 6)))
-    monkeypatch.setattr(replicates, "n_threads", lambda: 4)
+    monkeypatch.setattr(replicates, "n_cores", lambda: 4)
     assert list(replicates.replicate(work, 5, 9))[:6] == alone
     assert len({*alone, *map(float, replicates.replicate(work, 6, 6))}) == 12
 
 
 def test_no_replicate_starts_after_the_caller_stops(monkeypatch):
-    monkeypatch.setattr(replicates, "n_threads", lambda: 1)
+    monkeypatch.setattr(replicates, "n_cores", lambda: 1)
     started = []
     list(itertools.islice(replicates.replicate(started.append, 0, 50), 3))
     assert len(started) == 3
@@ -78,7 +78,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(verb, file, options, monk
 
     monkeypatch.setattr(checkpoint, "INTERVAL", 0)
     monkeypatch.setattr(checkpoint, "time", SimpleNamespace(monotonic=float))  # always due
-    monkeypatch.setattr(replicates, "n_threads", lambda: 1)
+    monkeypatch.setattr(replicates, "n_cores", lambda: 1)
     monkeypatch.setattr(subtypes, "_redrawn", interrupt_the_third)
     assert run(command) == 130
     assert run([*command, "--seed=1"]) == 2

@@ -39,7 +39,7 @@ def test_each_row_is_the_fit_with_those_settings(table, single, pair):
 
 
 def test_cells_of_one_shape_compile_once_between_them(cohort, options, monkeypatch):
-    monkeypatch.setattr(replicates, "n_threads", lambda: 4)
+    monkeypatch.setattr(replicates, "n_cores", lambda: 4)
     compiled = []
 
     def listen(event, seconds, **about):

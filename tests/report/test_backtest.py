@@ -103,9 +103,18 @@ def test_the_command_writes_what_python_returns(result, mixed, tmp_path, capsys)
     assert verdicts[0] in capsys.readouterr().out
 
 
+def test_another_method_can_be_scored_on_the_same_values(result):
+    ours = result.forecasts.query("method == 'dcm'")
+    oracle = ours.assign(method="oracle", median=ours["observed"])
+    scores = result.with_forecasts(pd.concat([ours, oracle], ignore_index=True)).scores
+    own, other = (scores[scores["method"] == name] for name in ("dcm", "oracle"))
+    assert other["mae_excess"].to_numpy() == pytest.approx(-own["mae"].to_numpy())
+
+
 def test_errors_are_drawn_by_horizon(result):
     lines = dcm.figures.errors(result, "marker").lines
     expected = result.scores.query("feature == 'marker' and horizon != 'all' and method == 'dcm'")
+    assert lines[0].axes._repr_png_().startswith(b"\x89PNG")  # for a notebook
     assert len(lines) == 3 and lines[0].get_ydata().tolist() == expected["mae"].tolist()
 
 

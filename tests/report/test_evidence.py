@@ -10,6 +10,7 @@ from dcm.reporting.evidence import Evidence
 from dcm.reporting.text import warnings
 from dcm.results.description import duration
 from dcm.results.fitted import Fitted
+from dcm.tables import to_frame
 
 
 def evidence_of(model, table):
@@ -34,7 +35,7 @@ def test_a_wrong_model_draws_warnings_that_name_the_feature(two_subtypes, visits
 def test_realigned_visits_lie_along_their_subtype_s_curve(two_subtypes, visits):
     evidence = evidence_of(two_subtypes.model, visits)
     rows = evidence.subtype[evidence.visits.subject] == 0
-    observed = evidence.visits.frame()["dependence"][rows].to_numpy()
+    observed = to_frame(evidence.visits)["dependence"][rows].to_numpy()
     before, after = (
         np.std(two_subtypes.model.trajectory(times[rows])["dependence"] - observed)
         for times in (evidence.visits.times, evidence.disease_times)

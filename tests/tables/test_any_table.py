@@ -6,7 +6,7 @@ import pytest
 
 from dcm.errors import InputError
 from dcm.reading import Reading
-from dcm.tables import describe, read_new_visits, read_times, read_visits
+from dcm.tables import describe, read_new_visits, read_times, read_visits, to_frame
 
 CELLS = [
     *(None, "", " ", "NA", "x", "<1", "1,234", "1.2.3", "5%", '"', "=A1", "\n", "Total", "é"),
@@ -86,5 +86,5 @@ def assert_sound(visits):
     assert np.isfinite(visits.covariates).all()
     assert visits.covariates.shape == (len(visits.ids), len(visits.schema.terms))
     assert visits.events is None or np.isfinite(visits.events).all()
-    assert len(visits.frame()) == len(visits.times)
+    assert len(to_frame(visits)) == len(visits.times)
     assert len(describe(visits)) == visits.values.shape[1]

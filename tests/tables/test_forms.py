@@ -2,8 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
+from pyarrow import parquet
 
+from dcm.reading import Reading
+from dcm.tables import read_new_visits
 from dcm.tables.limits import LIMITS
 
 
@@ -65,6 +69,41 @@ def test_workbook_sheets_and_lines(cohort, tmp_path, read, refusal, assert_holds
     assert "Final and Draft. Choose with --sheet" in refusal(path)
     assert_holds(read(path, sheet="final"), cohort)
     assert "gait is 'high' on line 5" in refusal(path, sheet="Draft")
+
+
+def test_a_workbooks_error_cell_is_no_blank(cohort, tmp_path, refusal):
+    spoilt = cohort.astype(object)
+    spoilt.loc[[2, 3], "gait"] = "#N/A", "#DIV/0!"  # which openpyxl writes as errors
+    spoilt.to_excel(path := tmp_path / "book.xlsx", index=False)
+    assert "gait is '#DIV/0!' on line 5" in refusal(path)
+
+
+def test_long_ids_stay_apart_beside_a_blank(cohort, tmp_path, read):
+    ids = pyarrow.array([*(10**17 + cohort.index // 5), None])
+    table = pyarrow.table(cohort.reindex(range(len(ids)))).set_column(0, "id", ids)
+    parquet.write_table(table.replace_schema_metadata(), path := tmp_path / "visits.parquet")
+    assert len(read(path).ids) == 40
+
+
+def test_single_precision_does_not_hide_a_bound(cohort, read):
+    single = cohort.assign(gait=cohort.gait.clip(upper=0.3).astype("float32"))
+    assert read(single, ranges={"gait": (0, 0.3)}).schema.features[0].ceiling == 0.3
+
+
+def test_labelled_codes_name_groups_and_statuses(cohort, tmp_path, read):
+    subject, path = cohort.index // 5, tmp_path / "visits.sav"
+    coded = cohort.assign(site=subject % 3 + 1, status=subject % 2 + 1, end=90)
+    labels = {"site": {1: "Paris", 2: "Lyon", 3: "Nice"}, "status": {1: "alive", 2: "dead"}}
+    pytest.importorskip("pyreadstat").write_sav(coded, path, variable_value_labels=labels)
+    options = {"covariates": "site", "event": "end,status"}
+    labelled, plain = read(path, **options), read(coded.assign(status=subject % 2), **options)
+    assert labelled.schema.levels == ["Lyon", "Paris", "Nice", "Paris", "dead"]
+    np.testing.assert_array_equal(labelled.events, plain.events)
+    again = read_new_visits(path, labelled.schema, Reading())
+    np.testing.assert_array_equal(again.covariates, labelled.covariates)
+    by_codes = read(coded, covariates="site")
+    again = read_new_visits(path, by_codes.schema, Reading())
+    np.testing.assert_array_equal(again.covariates, by_codes.covariates)
 
 
 def test_frames_of_any_dtype_keep_their_ids_and_are_untouched(cohort, read, assert_holds):

@@ -75,6 +75,29 @@ def test_forecast_times_keep_their_order(schema, save):
         read_times(save("id,age\nS1,29000\n"), schema, Reading())
 
 
+def test_a_forecast_may_reach_far_past_a_short_follow_up(cohort, read):
+    schema = read(cohort.assign(age=cohort.index % 5 / 2)).schema  # two years since entry
+    near, far = (pd.DataFrame({"id": ["S1"], "age": [time]}) for time in (3, 10))
+    assert not read_times(near, schema, Reading()).notes
+    assert "far from the fitted visits" in read_times(far, schema, Reading()).notes[0]
+    with pytest.raises(InputError, match="the same unit"):
+        read_times(far.assign(age=36), schema, Reading())
+
+
+@pytest.mark.parametrize("time", [3, 12 * 65, 2030])
+def test_years_ahead_months_and_calendar_years_are_not_ages(schema, time):
+    with pytest.raises(InputError, match="the same unit"):
+        read_times(pd.DataFrame({"id": ["S1"], "age": [time]}), schema, Reading())
+
+
+def test_an_estimated_range_is_no_subjects_value(draw, read):
+    """Of 101 values, the 1% quantile is the second."""
+    table = draw(n_subjects=21)[:101]
+    table["gait"] += np.random.default_rng(0).uniform(0, 1e-3, 101)
+    gait = read(table).schema.features[0]
+    assert not np.isclose(table.gait.to_numpy()[:, None], [gait.best, gait.worst], 1e-9, 0).any()
+
+
 def test_formulas_stay_text_and_read_back(cohort, save, read):
     odd = {"S1": "=1+1", "S2": "-7", "S3": "@A", "S4": "'+B", "S5": "'C"}
     frame = cohort.assign(id=cohort.id.replace(odd)).rename(columns={"gait": "+gait"})

@@ -7,7 +7,7 @@ import pytest
 
 from dcm.errors import InputError
 from dcm.reading import Reading
-from dcm.tables import describe, read_new_visits
+from dcm.tables import describe, read_new_visits, to_frame
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_censoring_at_declared_ends(cohort, read):
     visits = read(cohort, features="speech", outcome="censored", ranges=(0.2, 0.8))
     expected = 1 * (cohort.speech >= 0.8) - (cohort.speech <= 0.2)
     np.testing.assert_array_equal(visits.side[:, 0], expected)
-    np.testing.assert_allclose(visits.frame().speech, cohort.speech.clip(0.2, 0.8))
+    np.testing.assert_allclose(to_frame(visits).speech, cohort.speech.clip(0.2, 0.8))
     again = read_new_visits(cohort, visits.schema, Reading())
     np.testing.assert_array_equal(again.side, visits.side)
 
@@ -121,7 +121,7 @@ def test_censored_cells(form, cohort, read, save):
     expected[[3, 8, 5], [0, 0, 1]] = -1, 1, 1
     for result in (visits, read_new_visits(save(text), visits.schema, Reading())):
         np.testing.assert_array_equal(result.side, expected)
-        assert result.frame().gait[[3, 8]].tolist() == ["<0.1", ">0.9"]
+        assert to_frame(result).gait[[3, 8]].tolist() == ["<0.1", ">0.9"]
     assert form != "plain" or (
         "Read 1 cell of memory as censored below 0.2: line 7 (subject S2)." in visits.notes
     )
@@ -137,7 +137,9 @@ def test_a_censored_cell_is_no_copy_of_its_limit(cohort, read):
 @pytest.mark.parametrize(
     ("column", "cell", "message"),
     [
-        ("stage", 3, "stage is 3 on row 2 .* only knows the levels 1, 1.5, 4 and 6"),
+        ("stage", 7, "stage is 7 on row 2 .* only knows the levels"),
+        ("gait", 0.5, "gait is 0.5 on row 2 .* only knows the levels 0 and 1"),
+        ("stage", 3.2, "stage is 3.2 on row 2 .* only knows the levels 1, 1.5, 4 and 6"),
         ("gait", "<1", "gait is binary"),
         ("memory", 32, "memory is 32 on row 2 .* ceiling of 30"),
     ],
@@ -147,7 +149,22 @@ def test_new_values_that_the_model_cannot_take(column, cell, message, clinic, re
         read_new_visits(with_cells(clinic, column, {2: cell}), read(clinic).schema, Reading())
 
 
+def test_a_level_that_the_fit_never_saw_counts_as_the_nearest(clinic, read):
+    schema, later = read(clinic, ranges={"stage": (10, 0)}).schema, clinic.head(4)
+    visits = read_new_visits(later.assign(stage=[0, 3, 6, 10]), schema, Reading())
+    assert to_frame(visits).stage.tolist() == [1, 4, 6, 6]
+    assert "stage is 0, 3 and 10 on rows 0, 1 and 3" in visits.notes[0]
+    with pytest.raises(InputError, match=r"stage is 10\.5"):
+        read_new_visits(later.assign(stage=[1, 4, 6, 10.5]), schema, Reading())
+
+
+def test_yes_and_no_are_a_binary_feature_and_other_words_need_recoding(cohort, read, refusal):
+    words = cohort.assign(gait=np.where(cohort.gait > 0.3, "Yes", "no"))
+    assert (to_frame(read(words, features="gait")).gait == (cohort.gait > 0.3)).all()
+    assert "Recode its levels" in refusal(words.replace("Yes", "mild"), features="gait")
+
+
 def test_a_kept_value_past_a_bound_is_censored_at_it(clinic, read):
     later = with_cells(clinic.head(3), "memory", {2: 32})
     visits = read_new_visits(later, read(clinic).schema, Reading(keep_extremes="memory"))
-    assert (visits.frame().memory[2], visits.side[2, 1]) == (30, -1)
+    assert (to_frame(visits).memory[2], visits.side[2, 1]) == (30, -1)

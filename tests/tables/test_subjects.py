@@ -9,7 +9,7 @@ import pytest
 
 from dcm.errors import InputError
 from dcm.reading import Reading
-from dcm.tables import Event, Term, read_new_visits
+from dcm.tables import Event, Term, read_new_visits, to_frame
 
 BOTH = {"covariates": "site,school,male", "event": "end,status"}
 
@@ -150,7 +150,7 @@ def test_events_follow_the_visits_clock(clock, study, read, save):
         frame, options = frame.assign(dob=born, date=date.dt.round("D"), end=end.dt.round("D")), {}
     visits = read(save(frame), **BOTH, **options)
     assert_same(visits, read(study, **BOTH), tolerance=0.002)
-    for later in (save(frame), visits.frame()):
+    for later in (save(frame), to_frame(visits)):
         assert_same(read_new_visits(later, visits.schema, Reading()), visits)
 
 
@@ -194,7 +194,7 @@ def mixed(study):
 def test_a_frame_reads_back(mixed, read, save):
     options = {**BOTH, "log": "speech", "ranges": {"memory": (0, 1)}}
     visits = read(mixed, **options)
-    frame = visits.frame()
+    frame = to_frame(visits)
     for name in ("id", "age", "gait", "memory", "speech", "sign", "site", "school", "male", "end"):
         assert frame[name].tolist() == mixed[name].tolist(), name
     for data in (frame, save(frame)):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import dcm
+from dcm.api.demo import RANGES
 
 
 def awkward(rng):
@@ -52,6 +53,24 @@ def fit_input(shared):
 def test_a_feature_that_does_not_progress_is_reported(fit_input):
     assert any("praxis does not progress" in x for x in fit_input("feature_flat").summary["notes"])
     assert not any("progress" in x for x in fit_input("clean").summary["notes"])
+
+
+def test_subjects_who_differ_but_hardly_change_are_reported(visits, two_subtypes):
+    """The same courses, seen for a fiftieth as long."""
+    first = visits.groupby("id").transform("first")
+    brief = first + (visits.drop(columns="id") - first) / 50
+    brief.iloc[:, 1:] += np.random.default_rng(0).standard_normal(brief.iloc[:, 1:].shape)
+    fit = dcm.fit(brief.assign(id=visits.id), ranges=RANGES, sources=1, outcome="gaussian")
+    assert any("differ far more than they change" in x for x in fit.summary["notes"])
+    assert not any("differ far more" in x for x in two_subtypes.summary["notes"])
+
+
+def test_forecasts_past_all_fitted_values_of_a_score_with_no_range_are_noted(visits, caplog):
+    fit = dcm.fit(visits[["id", "age", "memory"]], geometry="linear", outcome="gaussian")
+    dcm.predict(fit, visits[:3], visits.age[2])
+    assert not caplog.text
+    assert dcm.predict(fit, visits[:3], 130)["median"].item() < 0
+    assert "beyond all the fitted values of memory" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["unsorted_rows", "time_in_days", "decreasing_raw_scale"])
