@@ -5,12 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cyclopts import CycloptsError
+from cyclopts import CycloptsError, MissingArgumentError
 
 from dcm import cache
-from dcm.cli import commands, forecasting, planning, subtyping  # noqa: F401
 from dcm.cli.app import app
-from dcm.cli.batch import leave_hosts
+from dcm.cli.hosts import leave_hosts
 from dcm.errors import InputError
 
 
@@ -19,12 +18,18 @@ def run(arguments: Sequence[str] | None = None) -> int:
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except (InputError, CycloptsError) as error:
-        print(f"dcm: {error}", file=sys.stderr)
+        print(f"dcm: {_explain(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("dcm: interrupted. Earlier results are unchanged.", file=sys.stderr)
         return 130
     return 0
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MissingArgumentError) and error.argument and error.argument.required:
+        return f"{error.argument.name} is required. {error.argument.parameter.help}"
+    return str(error)
 
 
 def main() -> None:

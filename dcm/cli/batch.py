@@ -1,34 +1,30 @@
-"""Batch jobs: a run described by a file, and a fit on several hosts."""
+"""A command that a TOML file describes."""
 
-import sys
 import tomllib
 from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from dcm.cli.app import app
-from dcm.cli.flags import REPEATED
+from cyclopts import Parameter
+
+from dcm.cli.app import COMMANDS, app
+from dcm.cli.flags import flag_of
 from dcm.errors import InputError
 
 POSITIONAL = ("model", "data")
+HELP = (
+    "Holds `command` (default: fit), its `model` or `data`, and its options under their Python "
+    "names. Paths are relative to the file."
+)
 
 
-@app.command
-def run(file: Path, /) -> None:
-    """Run the command that a TOML file describes.
-
-    Parameters
-    ----------
-    file
-        Holds `command` (default: fit), its `model` or `data`, and its options under their Python
-        names. Paths are relative to the file.
-    """
+def run(file: Annotated[Path, Parameter(help=HELP)], /) -> None:
     try:
         settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {file} as TOML: {error}") from None
-    if (command := str(settings.pop("command", "fit"))) == "run" or command not in app:
+    if (command := str(settings.pop("command", "fit"))) == "run" or command not in COMMANDS:
         raise InputError(f"The command of {file} is one such as fit, not {command!r}.")
     paths = [
         str(Path(file.parent, str(settings.pop(name))).absolute())
@@ -44,10 +40,7 @@ def run(file: Path, /) -> None:
 
 
 def _flags(name: str, value: Any) -> Iterator[str]:
-    flag, joint = (
-        (REPEATED | {"thresholds": "--threshold"}).get(name, "--" + name.replace("_", "-")),
-        ":" if name in ("ranges", "entry") else ",",
-    )
+    flag, joint = flag_of(name), ":" if name in ("ranges", "entry") else ","
 
     def text(x: Any) -> str:
         return joint.join(map(str, x)) if isinstance(x, list) else str(x)
@@ -61,25 +54,3 @@ def _flags(name: str, value: Any) -> Iterator[str]:
             f"{flag}={text(x)}"
             for x in (value if name == "missing" and isinstance(value, list) else [value])
         )
-
-
-def join_hosts(coordinator: str | None, hosts: int, host: int) -> None:
-    if not (coordinator and ":" in coordinator and 0 <= host < hosts):
-        raise InputError(
-            "Several hosts need --coordinator ADDRESS:PORT, --hosts N and --host below N."
-        )
-    import jax
-
-    # Without its own address, the coordinator would listen on every interface.
-    jax.distributed.initialize(
-        coordinator,
-        hosts,
-        host,
-        coordinator_bind_address=coordinator,
-        cluster_detection_method="deactivate",
-    )
-
-
-def leave_hosts() -> None:
-    if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
-        jax.distributed.shutdown()

@@ -1,165 +1,226 @@
-"""The main commands. Each reads its options, calls the Python verb of the same name, and writes."""
+"""Each command checks where it will write, calls the Python verb of its name, and writes."""
 
-import json as jsons
+import json
+import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import pandas as pd
+from cyclopts import Parameter
 
 import dcm
-from dcm.cli.app import app, reads_visits, write_table
-from dcm.cli.batch import join_hosts
+from dcm.api import backtest as backtests
+from dcm.api import demo as demos
+from dcm.api import fit as fits
 from dcm.cli.flags import with_options
-from dcm.files import check_writable
+from dcm.cli.hosts import join_hosts
+from dcm.files import check_writable, write_files
 from dcm.options import Fitting
+from dcm.planning import Protocol
 from dcm.reading import Reading
+from dcm.tables import to_csv
+
+ModelFile = Annotated[Path, Parameter(help="A model.json, or a model saved by Leaspy.")]
+Data = Annotated[Path, Parameter(help="Table with one row per visit.")]
+FittedData = Annotated[Path, Parameter(help="The table that the model was fitted to.")]
+Folder = Annotated[Path, Parameter(help="Folder for the results.")]
+Csv = Annotated[Path, Parameter(help="CSV file to write.")]
+OptionalCsv = Annotated[Path | None, Parameter(help="CSV file to write. Default: only print.")]
+SET_BY_MODEL = ("features", "ranges", "log", "outcome", "covariates", "event")
 
 
-@app.command
+def _reads_visits(verb: Any) -> Any:
+    return with_options(verb, Reading, without=SET_BY_MODEL)
+
+
+def _check_out(out: Path | None, *inputs: Path) -> None:
+    """A model may be given as its folder."""
+    check_writable([out] if out else [], [*inputs, *(path / "model.json" for path in inputs)])
+
+
+def _checkpoint_beside(out: Path | None) -> dict[str, Any]:
+    return {"checkpoint": out and Path(f"{out}.checkpoint.npz")}
+
+
+def _write(out: Path | None, table: pd.DataFrame) -> None:
+    if out:
+        write_files({out: to_csv(table)})
+        print(f"Wrote {len(table):,} rows to {out}.", file=sys.stderr)
+
+
+def _print_and_write(out: Path | None, table: pd.DataFrame) -> None:
+    print(table.to_string(index=False, float_format="{:.2f}".format))
+    _write(out, table)
+
+
+@with_options(dcm.demo)
+def demo(
+    *,
+    out: Annotated[
+        Path | None, Parameter(help="Folder for the results. Default: a new one, dcm-demo.")
+    ] = None,
+    **options: Any,
+) -> None:
+    out = out or demos.unused_folder()
+    print(dcm.demo(out=out, **options))
+    print(f"\nOpen {out / demos.REPORT} for the figures.", file=sys.stderr)
+
+
 @with_options(Reading)
-def check(data: Path, /, **options: Any) -> None:
-    """Show how a table will be read, without fitting.
-
-    Parameters
-    ----------
-    data
-        Table with one row per visit.
-    """
+def check(data: Data, /, **options: Any) -> None:
     print(dcm.check(data, **options))
 
 
-@app.command
-@with_options(Reading, Fitting)
-def fit(
-    data: Path,
-    /,
-    *,
-    out: Path,
-    coordinator: str | None = None,
-    hosts: int = 1,
-    host: int = 0,
-    **options: Any,
-) -> None:
-    """Fit a disease course map, and write model.json, subjects.csv and summary.json.
-
-    Parameters
-    ----------
-    data
-        Table with one row per visit.
-    out
-        Folder for the results.
-    coordinator
-        ADDRESS:PORT at which the first of several hosts listens for the others.
-    hosts
-        Number of hosts, each of which runs this command.
-    host
-        This host's number, from 0. Host 0 writes the results.
-    """
-    from dcm.api.fit import FILES
-
-    check_writable([out / name for name in FILES], [data])
-    if coordinator or hosts != 1 or host:
-        join_hosts(coordinator, hosts, host)
+@with_options(Reading, Fitting, join_hosts)
+def fit(data: Data, /, *, out: Folder, **options: Any) -> None:
+    check_writable([out / name for name in fits.FILES], [data])
+    hosts = {x: options.pop(x) for x in ("coordinator", "hosts", "host") if x in options}
+    is_writer = join_hosts(**hosts)
     result = dcm.fit(data, **{"checkpoint": out / "checkpoint.npz"} | options)
-    if host == 0:
+    if is_writer:
         result.save(out)
         print(result)
 
 
-@app.command
-def show(model: Path, /, *, json: bool = False) -> None:
-    """Describe a model.
-
-    Parameters
-    ----------
-    model
-        A model.json, or a model saved by Leaspy.
-    json
-        Print the papers' parameters as JSON.
-    """
-    loaded = dcm.load(model)
-    print(jsons.dumps(loaded.to_dict(), indent=1) if json else loaded.show())
-
-
-@app.command
-@reads_visits
-def score(model: Path, data: Path, /, **options: Any) -> None:
-    """Print a model's marginal log-likelihood on a table, as JSON.
-
-    Parameters
-    ----------
-    model
-        A model.json, or a model saved by Leaspy.
-    data
-        Table with one row per visit.
-    """
-    print(jsons.dumps(dcm.load(model).score(data, **options)))
-
-
-@app.command
-@reads_visits
-def personalize(model: Path, data: Path, /, *, out: Path, **options: Any) -> None:
-    """Estimate each subject's subtype, onset, pace and sources.
-
-    Parameters
-    ----------
-    model
-        A model.json, or a model saved by Leaspy.
-    data
-        Table with one row per visit.
-    out
-        CSV file to write.
-    """
-    write_table(out, [model, data], lambda: dcm.load(model).personalize(data, **options))
-
-
-@app.command
-@reads_visits
-def predict(model: Path, data: Path, /, *, at: Path, out: Path, **options: Any) -> None:
-    """Forecast subjects' features, with 95% intervals.
-
-    Parameters
-    ----------
-    model
-        A model.json, or a model saved by Leaspy.
-    data
-        The visits so far.
-    at
-        Table of the ids and times to forecast at.
-    out
-        CSV file to write.
-    """
-    write_table(out, [model, data, at], lambda: dcm.load(model).predict(data, at, **options))
-
-
-@app.command
-def simulate(
-    model: Path,
+def show(
+    model: ModelFile,
     /,
     *,
-    subjects: int,
-    out: Path,
-    seed: int = 0,
-    visits: float | None = None,
-    interval: float | None = None,
-    effects: bool = False,
+    as_json: Annotated[bool, Parameter("--json", help="Print the papers' parameters.")] = False,
 ) -> None:
-    """Simulate a new cohort, followed up like the fitted one.
+    loaded = dcm.load(model)
+    print(json.dumps(loaded.to_dict(), indent=1) if as_json else loaded.show())
 
-    Parameters
-    ----------
-    model
-        A model.json, or a model saved by Leaspy.
-    subjects
-        Number of subjects.
-    out
-        CSV file to write.
-    seed
-        Seed of the random draws.
-    visits
-        Mean number of visits. Default: that of the fitted cohort.
-    interval
-        Mean time between visits. Default: that of the fitted cohort.
-    effects
-        Add each subject's true subtype, tau, xi and sources.
-    """
-    settings = subjects, seed, visits, interval, effects
-    write_table(out, [model], lambda: dcm.load(model).simulate(*settings))
+
+@_reads_visits(dcm.report)
+def report(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="HTML file to write.")],
+    **options: Any,
+) -> None:
+    _check_out(out, model, data)
+    dcm.report(model, data, **options).save(out)
+    print(f"Wrote {out}.", file=sys.stderr)
+
+
+@_reads_visits(dcm.uncertainty)
+def uncertainty(model: ModelFile, data: FittedData, /, *, out: Csv, **options: Any) -> None:
+    _check_out(out, model, data)
+    _write(out, dcm.uncertainty(model, data, **_checkpoint_beside(out) | options))
+
+
+@_reads_visits(dcm.personalize)
+def personalize(model: ModelFile, data: Data, /, *, out: Csv, **options: Any) -> None:
+    _check_out(out, model, data)
+    _write(out, dcm.personalize(model, data, **options))
+
+
+@_reads_visits(dcm.predict)
+def predict(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    at: Annotated[
+        Path, Parameter(help="Table of ids and times, or times for every subject, as in 75,80.")
+    ],
+    out: Csv,
+    **options: Any,
+) -> None:
+    _check_out(out, model, data, at)
+    times: Any = at
+    with suppress(ValueError):
+        times = at if at.exists() else [float(time) for time in str(at).split(",")]
+    _write(out, dcm.predict(model, data, times, **options))
+
+
+@_reads_visits(dcm.stage)
+def stage(model: ModelFile, data: Data, /, *, out: Csv, **options: Any) -> None:
+    _check_out(out, model, data)
+    _write(out, dcm.stage(model, data, **options))
+
+
+@with_options(dcm.backtest, Reading, Fitting, without=["checkpoint"])
+def backtest(data: Data, /, *, out: Folder, **options: Any) -> None:
+    check_writable([out / name for name in backtests.FILES], [data])
+    result = dcm.backtest(data, **options)
+    result.save(out)
+    print(result)
+
+
+@_reads_visits(dcm.score)
+def score(model: ModelFile, data: Data, /, **options: Any) -> None:
+    print(json.dumps(dcm.score(model, data, **options)))
+
+
+@with_options(dcm.compare, Reading, Fitting, without=["labels", "checkpoint"])
+def compare(data: Data, /, *, out: OptionalCsv = None, **options: Any) -> None:
+    _check_out(out, data)
+    _print_and_write(out, dcm.compare(data, **options))
+
+
+@_reads_visits(dcm.lrt)
+def lrt(
+    model: ModelFile,
+    data: FittedData,
+    /,
+    *,
+    out: Annotated[Path | None, Parameter(help="JSON file to write. Default: only print.")] = None,
+    **options: Any,
+) -> None:
+    _check_out(out, model, data)
+    result = dcm.lrt(model, data, **_checkpoint_beside(out) | options)
+    if out:
+        write_files({out: json.dumps(result.to_dict(), indent=1) + "\n"})
+    print(result)
+
+
+@_reads_visits(dcm.stability)
+def stability(
+    model: ModelFile, data: FittedData, /, *, out: OptionalCsv = None, **options: Any
+) -> None:
+    _check_out(out, model, data)
+    _print_and_write(out, dcm.stability(model, data, **_checkpoint_beside(out) | options))
+
+
+@with_options(dcm.simulate)
+def simulate(
+    model: ModelFile,
+    /,
+    *,
+    subjects: Annotated[int, Parameter(help="Number of subjects.")],
+    out: Csv,
+    **options: Any,
+) -> None:
+    _check_out(out, model)
+    _write(out, dcm.simulate(model, subjects, **options))
+
+
+@with_options(Protocol)
+def trial(
+    model: ModelFile,
+    /,
+    *,
+    out: Annotated[Path | None, Parameter(help="CSV file for the power at every size.")] = None,
+    **options: Any,
+) -> None:
+    _check_out(out, model)
+    print(result := dcm.trial(model, **options))
+    _write(out, result.curves)
+
+
+@with_options(dcm.sweep, Reading, Fitting, without=["checkpoint", "measure"])
+def sweep(
+    data: Annotated[list[Path], Parameter(help="One or more tables with one row per visit.")],
+    /,
+    *,
+    out: Folder,
+    **options: Any,
+) -> None:
+    visits = data[0] if len(data) == 1 else {str(path): path for path in data}
+    table = dcm.sweep(visits, out=out, **options)
+    print(f"Wrote {len(table):,} rows to {out / 'sweep.csv'}.", file=sys.stderr)

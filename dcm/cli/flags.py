@@ -1,79 +1,132 @@
-"""Turn the dataclasses of options into flags, so that each is defined once."""
+"""Turn the options of the Python verbs into flags, so that each is defined once."""
 
 import inspect
+import json
+import re
 from collections.abc import Callable, Iterable
-from dataclasses import fields
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from cyclopts import Parameter
 
 from dcm.errors import InputError
 
 Command = Callable[..., None]
-REPEATED = {"ranges": "--range", "missing": "--missing", "outcome": "--outcome"}
 
 
-def with_options(*groups: type, without: Iterable[str] = ()) -> Callable[[Command], Command]:
-    """Offer the fields of each group as flags, which reach the command's `**options` if given."""
+def _ends(text: str) -> tuple[float, float]:
+    best, worst = map(float, text.split(":"))
+    return best, worst
+
+
+def _limits(text: str) -> tuple[float | None, float | None]:
+    low, high = (float(end) if end else None for end in text.split(":"))
+    return low, high
+
+
+def _setting(text: str) -> Any:
+    if "+" in (text := text.strip()) and not text[0].isdigit():
+        return text.split("+")
+    try:
+        return json.loads({"none": "null"}.get(text.lower(), text.lower()))
+    except ValueError:
+        return text
+
+
+def _settings(text: str) -> list[Any]:
+    return list(map(_setting, text.split(",")))
+
+
+class Named(NamedTuple):
+    """A flag that is repeated to give what in Python is a dict."""
+
+    flag: str
+    form: str  # where NAME is in brackets, it may be left out
+    parse: Callable[[str], Any] = str
+    names_settings: bool = False  # and not columns, whose names may hold anything
+    gathers: bool = False  # a name may come again
+
+    def read(self, texts: list[str]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for text in texts:
+            if self.names_settings:
+                name, _, value = text.partition("=")
+                name = name.strip().replace("-", "_")
+            else:
+                name, _, value = text.rpartition("=")
+            try:
+                if not (value and (name or self.form.startswith("["))):
+                    raise ValueError
+                parsed = self.parse(value)
+            except ValueError:
+                raise InputError(f"{self.flag} is {self.form}, not {text!r}.") from None
+            if name in found and not self.gathers:
+                raise InputError(f"{self.flag} is given twice for {name or 'all features'}.")
+            found[name] = f"{found[name]},{parsed}" if name in found else parsed
+        return found
+
+
+NAMED = {
+    "ranges": Named("--range", "[NAME=]BEST:WORST, as in MMSE=30:0", _ends),
+    "outcome": Named("--outcome", "[NAME=]OUTCOME, as in MMSE=censored"),
+    "thresholds": Named("--threshold", "NAME=NUMBER, as in MMSE=24", gathers=True),
+    "entry": Named("--entry", "NAME=LOW:HIGH, as in MMSE=20:26 or age=60:", _limits),
+    "grid": Named(
+        "--grid",
+        "NAME=VALUES, as in subtypes=1,2,3 or share=none,noise+trajectory",
+        _settings,
+        names_settings=True,
+    ),
+    "sbatch": Named(
+        "--sbatch", "NAME=VALUE, as in partition=cpu or time=60", _setting, names_settings=True
+    ),
+}
+
+
+def flag_of(name: str) -> str:
+    return NAMED[name].flag if name in NAMED else "--" + name.replace("_", "-")
+
+
+def with_options(*sources: Any, without: Iterable[str] = ()) -> Callable[[Command], Command]:
+    """Offer the options of verbs and dataclasses as flags, which reach `**options` if given.
+
+    An option is a parameter with a default. Its help is its entry in the docstring.
+    """
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
-        parameters = list(signature.parameters.values())[:-1]
-        taken = {*without, *signature.parameters}
-        for group in groups:
-            text = inspect.getdoc(group) or ""
-            command.__doc__ = (inspect.getdoc(command) or "") + "\n" + text.partition("-----\n")[2]
-            for field in (field for field in fields(group) if field.name not in taken):
-                kind, default = _kind(field.name, field.type), field.default
-                flag = Parameter(
-                    REPEATED.get(field.name),
-                    group=group.__name__,
-                    negative=(),
-                    allow_leading_hyphen=field.name in REPEATED,
-                    show_default=bool(default),
-                )
-                annotation = Annotated[kind, flag]  # type: ignore[valid-type]
-                parameters.append(
-                    inspect.Parameter(
-                        field.name,
-                        inspect.Parameter.KEYWORD_ONLY,
-                        default=default or None,
-                        annotation=annotation,
-                    )
-                )
+        parameters = dict(list(signature.parameters.items())[:-1])
+        for source in sources:
+            texts = dict(
+                re.findall(r"^(\w+)\n((?:    .*\n?)+)", inspect.getdoc(source) or "", re.M)
+            )
+            group = source.__name__ if isinstance(source, type) else "Parameters"
+            for name, option in inspect.signature(source).parameters.items():
+                if option.default is not option.empty and name not in without:
+                    parameters.setdefault(name, _flag(option, texts.get(name, ""), group))
 
         def parsed(*arguments: Any, **options: Any) -> None:
-            command(*arguments, **{name: _parse(name, x) for name, x in options.items()})
+            named = {name: NAMED[name].read(x) for name, x in options.items() if name in NAMED}
+            command(*arguments, **options | named)
 
-        parsed.__name__, parsed.__doc__ = command.__name__, command.__doc__
-        parsed.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        parsed.__annotations__ = {p.name: p.annotation for p in parameters}
+        parsed.__signature__ = signature.replace(parameters=[*parameters.values()])  # type: ignore[attr-defined]
+        parsed.__annotations__ = {name: x.annotation for name, x in parameters.items()}
         return parsed
 
     return decorate
 
 
-def _kind(name: str, annotation: Any) -> Any:
-    if name in REPEATED:
-        return list[str]
-    return next((kind for kind in (bool, int, float) if annotation in (kind, kind | None)), str)
-
-
-def _parse(name: str, value: Any) -> Any:
-    if name not in ("ranges", "outcome"):
-        return value
-    named = {}
-    for text in value:
-        feature, _, setting = text.rpartition("=")
-        if feature in named:
-            raise InputError(f"{REPEATED[name]} is given twice for {feature or 'all features'}.")
-        named[feature] = _range(text, setting) if name == "ranges" else setting
-    return named
-
-
-def _range(text: str, ends: str) -> tuple[float, float]:
-    try:
-        best, worst = map(float, ends.split(":"))
-    except ValueError:
-        raise InputError(f"--range is [NAME=]BEST:WORST, as in MMSE=30:0, not {text!r}.") from None
-    return best, worst
+def _flag(option: inspect.Parameter, text: str, group: str) -> inspect.Parameter:
+    name, is_repeated = option.name, option.name in (*NAMED, "missing")
+    kinds = (kind for kind in (bool, int, float) if option.annotation in (kind, kind | None))
+    flag = Parameter(
+        flag_of(name),
+        help=" ".join(text.split())
+        + (f" Repeat it for several: {NAMED[name].form}." if name in NAMED else ""),
+        group=group,
+        allow_leading_hyphen=is_repeated,
+        show_default=bool(option.default),
+    )
+    annotation = Annotated[list[str] if is_repeated else next(kinds, str), flag]  # type: ignore
+    return option.replace(
+        kind=option.KEYWORD_ONLY, default=option.default or None, annotation=annotation
+    )

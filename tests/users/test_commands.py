@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from dcm.cli import run
+from dcm.cli.app import COMMANDS, app
 
 RANGES = "--range memory=30:0 --range language=40:0 --range mobility=100:0 --range dependence=0:20"
 FIT = f"fit visits.csv {RANGES} --sources 1 --subtypes 2 --out results"
@@ -41,6 +42,11 @@ def test_a_study_on_the_command_line_equals_that_in_python(dcm, two_subtypes, tm
     (tmp_path / "at.csv").write_text("id,age\nS002,80\nS001,75\n")
     dcm("predict results/model.json visits.csv --at at.csv --out forecasts.csv")
     assert pd.read_csv("forecasts.csv").id.tolist() == ["S002"] * 4 + ["S001"] * 4
+    dcm("predict results/model.json visits.csv --at 75,80 --out all.csv")
+    everyone = pd.read_csv("all.csv").set_index(["id", "time", "feature"])
+    asked = pd.read_csv("forecasts.csv").set_index(["id", "time", "feature"])
+    assert len(everyone) == 200 * 2 * 4
+    pd.testing.assert_frame_equal(everyone.loc[asked.index], asked, rtol=0.02)
     dcm("simulate results/model.json --subjects 30 --out new.csv --seed 3")
     assert "30 subjects" in dcm("check new.csv")
 
@@ -69,7 +75,7 @@ def test_a_toml_file_describes_a_run(dcm, two_subtypes, tmp_path):
         ("fit visits.csv --out results --geometry round", "logistic, linear"),
         ("fit visits.csv --out results --sauces 2", "--sauces"),
         ("fit visits.csv --out visits.csv", "is a file"),
-        ("fit visits.csv", "--out"),
+        ("fit visits.csv", "--out is required"),
         ("show visits.csv", "not a whole model"),
         ("personalize results/model.json visits.csv --out visits.csv", "one of the input files"),
         ("personalize results visits.csv --out results/model.json", "one of the input files"),
@@ -103,6 +109,12 @@ def test_help_and_refusals_do_not_import_jax(dcm, command):
     code = "import sys, dcm.cli; dcm.cli.run(sys.argv[1:]); assert 'jax' not in sys.modules"
     arguments = command.replace("--sources 1", "").split()
     subprocess.run([sys.executable, "-c", code, *arguments], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_flag_has_its_help(name):
+    flags = [x for x in app[name].assemble_argument_collection(parse_docstring=True) if x.show]
+    assert flags and [flag.name for flag in flags if not flag.parameter.help] == []
 
 
 def test_the_callers_jax_settings_are_left_alone(two_subtypes):
