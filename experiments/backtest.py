@@ -7,12 +7,10 @@ import numpy as np
 import pandas as pd
 
 import dcm
-from dcm.api.backtest import Backtest
-from dcm.api.demo import RANGES, demo_visits
-from dcm.results.scores import EVERY_HORIZON, MODEL, score_forecasts, verdicts
 from experiments import outside
 from experiments.output import Study, study
 
+MODEL = "dcm"
 FIRST, LEASPY_SOURCES = 2, 2
 PAQUID = {"MMSE": (30, 0), "BVRT": (15, 0), "IST": (40, 0)}
 PBC_DIRECTIONS = {"bili": 1, "albumin": -1, "protime": 1, "platelet": -1}
@@ -26,7 +24,7 @@ class Cohort(NamedTuple):
 
 def cohorts(run: Study) -> dict[str, Cohort]:
     if run.quick:
-        return {"Simulated": Cohort(demo_visits(60), {"ranges": RANGES, "sources": 1, "folds": 2})}
+        return {"Simulated": Cohort(dcm.demo_visits(60), {"sources": 1, "folds": 2})}
     paquid, pbc = (pd.read_csv(run.shared / f"data/{name}.csv") for name in ("paquid", "pbcseq"))
     pbc[["years", "end"]] = pbc[["time", "futime"]] / 365.25
     markers, logged = pbc[["id", "years", *PBC_DIRECTIONS]], {"log": ["bili", "protime"]}
@@ -64,7 +62,7 @@ def leaspy_medians(
     return pd.Series(medians.stack())
 
 
-def compare(cohort: Cohort, iterations: int | None) -> tuple[pd.DataFrame, list[Backtest]]:
+def compare(cohort: Cohort, iterations: int | None) -> tuple[dcm.Backtest, list[dcm.Backtest]]:
     """Scores where there is a last value to carry forward. `iterations` are Leaspy's."""
     table, options, events = cohort
     settings: dict[str, Any] = options | {"first": FIRST, "time": table.columns[1], "quiet": True}
@@ -81,15 +79,15 @@ def compare(cohort: Cohort, iterations: int | None) -> tuple[pd.DataFrame, list[
         point = medians[pd.MultiIndex.from_frame(ours[["id", "time", "feature"]])].to_numpy()
         parts.append(ours.assign(method="Leaspy", mean=point, median=point))
     forecasts = pd.concat(parts, ignore_index=True).query("seen_before")
-    scores = score_forecasts(forecasts, list(table.columns[2:]))
-    scores.loc[scores["method"] == "Leaspy", ["crps", "coverage"]] = np.nan  # it has no intervals
-    return scores, results
+    return results[0].with_forecasts(forecasts), results
 
 
 def tables(scores: pd.DataFrame) -> list[pd.DataFrame]:
     def shown(values: pd.Series, form: str = "{:#.3g}") -> pd.Series:
         return values.map(form.format, na_action="ignore")
 
+    scores = scores.copy()
+    scores.loc[scores["method"] == "Leaspy", ["crps", "coverage"]] = np.nan  # it has no intervals
     excess = shown(scores["mae_excess"], "{:+.2g}") + shown(scores["mae_excess_se"], " ± {:.2g}")
     table = scores[["feature", "horizon", "method", "n"]].assign(
         MAE=shown(scores["mae"]),
@@ -98,7 +96,7 @@ def tables(scores: pd.DataFrame) -> list[pd.DataFrame]:
         CRPS=shown(scores["crps"]),
         coverage=shown(scores["coverage"], "{:.1%}"),
     )
-    is_pooled = table["horizon"] == EVERY_HORIZON
+    is_pooled = table["horizon"] == "all"
     by_horizon = table[~is_pooled].pivot_table(
         "MAE", ["feature", "horizon"], "method", "first", sort=False
     )
@@ -124,15 +122,15 @@ def main() -> None:
             "training fold's extremes are 0 and 1. It gives no intervals."
         )
     for name, cohort in cohorts(run).items():
-        scores, results = compare(cohort, iterations if with_leaspy else None)
-        (pooled, by_horizon), summary = tables(scores), results[0].summary
+        together, results = compare(cohort, iterations if with_leaspy else None)
+        (pooled, by_horizon), summary = tables(together.scores), together.summary
         converged = [fold["converged"] for result in results for fold in result.summary["folds"]]
         blocks += [
             f"## {name}",
             f"{summary['n_subjects']} subjects were forecast in {len(summary['folds'])} folds, on "
             f"the clock `{cohort.table.columns[1]}`, with the defaults and `{cohort.options}`. "
             f"{sum(converged)} of dcm's {len(converged)} fits converged. "
-            + " ".join(verdicts(scores)),
+            + " ".join(summary["verdicts"]),
             pooled,
             "MAE by years since the last known visit:",
             by_horizon,

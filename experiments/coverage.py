@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.linalg import orthogonal_procrustes
+from scipy.special import expit
 
 import dcm
+from experiments import mixture_truth
 from experiments.output import study
 
 FEATURES = ["a", "b", "c", "d"]
@@ -16,18 +18,10 @@ SHIFTS = np.array([[0.5, 0.1], [0.2, -0.4], [-0.5, 0.2], [-0.2, 0.3]])
 
 
 def subtype(weight: float, t0: float, level: list[float], rate: list[float]) -> dict[str, Any]:
-    p0, rates = 1 / (1 + np.exp(-np.array(level))), np.array(rate)
-    shifts = SHIFTS - np.outer(rates, rates @ SHIFTS) / (rates @ rates)
-    return {
-        "weight": weight,
-        "t0": t0,
-        "p0": p0,
-        "v0": rates * p0 * (1 - p0),
-        "mixing_matrix": shifts * (p0 * (1 - p0))[:, None],
-        "sigma_tau": 6.0,
-        "sigma_xi": 0.5,
-        "noise_std": [0.04, 0.05, 0.03, 0.04],
-    }
+    p0 = expit(level)
+    own = mixture_truth.subtype(t0, np.log(rate * p0 * (1 - p0)), np.negative(level), SHIFTS)
+    spreads = {"sigma_tau": 6.0, "sigma_xi": 0.5, "noise_std": [0.04, 0.05, 0.03, 0.04]}
+    return own | spreads | {"weight": weight}
 
 
 FIRST = subtype(0.6, 73, [-0.4, -0.9, -1.5, -1.0], [0.34, 0.26, 0.16, 0.22])

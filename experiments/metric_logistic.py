@@ -3,7 +3,6 @@
 import pandas as pd
 
 import dcm
-from dcm.api.demo import RANGES, demo_visits
 from experiments import outside
 from experiments.output import Study, study
 
@@ -22,7 +21,7 @@ def compare(visits: pd.DataFrame, **options: object) -> dict[str, float]:
 
 def rows(run: Study) -> list[dict[str, object]]:
     if run.quick:
-        return [{"cohort": "demo", **compare(demo_visits(100), ranges=RANGES, sources=1)}]
+        return [{"cohort": "demo", **compare(dcm.demo_visits(100), sources=1)}]
     cohorts, found = outside.checks(run)[0], list[dict[str, object]]()
     for name, seeds in SEEDS.items():
         design = cohorts.DESIGNS[name]

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,11 +35,20 @@ class Cohort(NamedTuple):
     def features(self) -> list[str]:
         return list(self.visits.columns[2:])
 
-    def fit(self, visits: pd.DataFrame, geometry: str) -> dcm.Fit:
-        """As in the paper, features are normalised by their extremes and the noise is Gaussian."""
+    @property
+    def ranges(self) -> dict[Any, tuple[float, ...]]:
+        """As in the paper, features are normalised by their extremes."""
         ends = self.visits[self.features].agg(["min", "max"])
-        ranges = {name: tuple(ends[name])[:: -1 if name in self.falling else 1] for name in ends}
-        reading = {"ranges": ranges, "log": self.log, "keep_extremes": self.features}
+        return {name: tuple(ends[name])[:: -1 if name in self.falling else 1] for name in ends}
+
+    def to_unit(self, curves: np.ndarray) -> np.ndarray:
+        """Curves (t, d) from best (0) to worst (1), on the scales that are fitted."""
+        values = np.r_[np.transpose(list(self.ranges.values())), curves]
+        np.log(values, values, where=np.isin(self.features, self.log))
+        return (values[2:] - values[0]) / (values[1] - values[0])
+
+    def fit(self, visits: pd.DataFrame, geometry: str) -> dcm.Fit:
+        reading = {"ranges": self.ranges, "log": self.log, "keep_extremes": self.features}
         return dcm.fit(
             visits, geometry=geometry, sources=2, outcome="gaussian", quiet=True, **reading
         )
@@ -134,7 +142,7 @@ def plot(axes: Any, title: str, cohort: Cohort, model: dcm.Model, subjects: pd.D
     )
     early, late = stages.quantile([0.01, 0.99])
     times = own["t0"] + np.linspace(early, late, 101)
-    curves = [model.record.schema.to_unit(curve) for curve in parallels(model, times)]
+    curves = [cohort.to_unit(curve) for curve in parallels(model, times)]
     for k, name in enumerate(cohort.features):
         draw(axes[0], [times] * len(curves), [curve[:, k] for curve in curves], f"C{k}")
         axes[0].plot([], [], f"C{k}", label=name)
@@ -174,7 +182,7 @@ def main() -> None:
     parser.add_argument("--adnimerge", type=Path, help="your own ADNIMERGE.csv")
     run = study(__file__, parser)
     if path := run.arguments.adnimerge:
-        run = replace(run, name=f"{run.name}_adni", command=f"{run.command} --adnimerge FILE")
+        run = run.on_adni()
         cohorts = {"ADNI": adnimerge(pd.read_csv(path, low_memory=False))}
     elif run.quick:
         cohorts = {"Simulated": adnimerge(invented_export())}

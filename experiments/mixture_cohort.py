@@ -2,7 +2,6 @@
 
 import argparse
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import dcm
 from experiments import mixture_adni as adni
-from experiments.output import ROOT, Study, study
+from experiments.output import Study, study
 
 GROUPS = {0: "controls", 1: "cases"}
 PAQUID = {"MMSE": (30, 0), "BVRT": (15, 0), "IST": (40, 0)}
@@ -106,9 +105,8 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--adnimerge", type=Path, help="your own export of ADNIMERGE, as CSV")
     page = study(__file__, parser)
-    if page.arguments.adnimerge:  # results on restricted data stay out of results/
-        command = f"{page.command} --adnimerge FILE"
-        page = replace(page, out=page.arguments.out or ROOT / "build/adni", command=command)
+    if page.arguments.adnimerge:
+        page = page.on_adni()
     source = load(page)
     left_out, visits = (source.visits[source.visits["left_out"] == x] for x in (True, False))
     cases = source.visits.groupby("id")["case"].first()

@@ -3,7 +3,7 @@
 import argparse
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,11 @@ class Study:
     quick: bool
     shared: Path  # holds data/ and check/, which are not part of the project
     arguments: argparse.Namespace
+
+    def on_adni(self) -> "Study":
+        """Results on restricted data stay out of results/, which git tracks."""
+        out, command = self.arguments.out or ROOT / "build/adni", f"{self.command} --adnimerge FILE"
+        return replace(self, out=out, command=command)
 
     def write(
         self, title: str, *blocks: str | pd.DataFrame, seeds: str, figure: Any = None

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.stats import norm
 
 import dcm
-from dcm.api.demo import RANGES, demo_visits
 from experiments.output import study
 
 FALL, SIGMA_XI, SIGMA_TAU, NOISE = 1.5, 0.4, 4.0, 2.5
+RANGES = {"memory": (30, 0), "language": (40, 0), "mobility": (100, 0), "dependence": (0, 20)}
 TIMES = np.linspace(0, 2, 5)
 
 
@@ -58,13 +58,12 @@ def mixed_model_power(n_trials: int, subjects: int, slowing: float, dropout: flo
     """Trials of the straight line, drawn here in NumPy and fitted one by one by statsmodels."""
     from statsmodels.regression.mixed_linear_model import MixedLM
 
-    rng, treated, design = np.random.default_rng(0), np.arange(subjects) % 2, line().record.design
+    rng, treated = np.random.default_rng(0), np.arange(subjects) % 2
+    entry = line().simulate(10_000).groupby("id").age.first()
     rejected = []
     for _ in range(n_trials):
         pace = FALL * np.exp(rng.normal(0, SIGMA_XI, (subjects, 1)))
-        since = rng.normal(
-            design.first_mean - 70, np.hypot(design.first_sd, SIGMA_TAU), (subjects, 1)
-        )
+        since = rng.normal(entry.mean() - 70, np.hypot(entry.std(), SIGMA_TAU), (subjects, 1))
         values = rng.normal(-pace * (since + np.outer(1 - slowing * treated, TIMES)), NOISE)
         who, visit = np.nonzero(rng.random((subjects, 1)) <= (1 - dropout) ** (TIMES / TIMES[-1]))
         fixed = np.c_[np.ones(len(who)), treated[who], TIMES[visit], TIMES[visit] * treated[who]]
@@ -76,7 +75,7 @@ def mixed_model_power(n_trials: int, subjects: int, slowing: float, dropout: flo
 
 def main() -> None:
     run = study(__file__)
-    visits = demo_visits(200, seed=1)
+    visits = dcm.demo_visits(200, seed=1)
     model = dcm.fit(visits, ranges=RANGES, sources=1, subtypes=2, quiet=True).model
     trials, n_mixed = (200, 2) if run.quick else (10_000, 200)
     case: dict[str, Any] = {"subjects": 100, "slowing": 0.5, "dropout": 0.3}
