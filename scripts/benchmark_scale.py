@@ -1,6 +1,5 @@
 """How a fit's time and memory grow with subjects and with features."""
 
-import argparse
 import json
 import tempfile
 from dataclasses import replace
@@ -24,15 +23,12 @@ SIZES = {
     "100 features": ("wide", {"subjects": 300}),
     "1,000 features": ("wide", {"features": 1000, "subjects": 300}),
 }
-USUAL = ["clinic", "biobank", "8 features", "100 features"]  # the others take minutes each
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--cohorts", nargs="+", choices=SIZES, default=USUAL)
-    run, rows = study(__file__, parser), []
+    run, rows = study(__file__), []
     cohorts, _ = checks(run)
-    for name in ["clinic"] if run.quick else run.arguments.cohorts:
+    for name in ["clinic"] if run.quick else SIZES:
         cohorts.DESIGNS[name] = design = replace(cohorts.DESIGNS[SIZES[name][0]], **SIZES[name][1])
         visits, _, truth = cohorts.simulate(name, SEED)
         with tempfile.TemporaryDirectory() as folder:

@@ -30,9 +30,9 @@ GIBBS_BURN_IN = 0.8
 TEMPERED_PERIODS = 5
 MANY_PARAMETERS = 600  # past which a dense information costs more than the E-step
 CLOSE = 5  # standard errors, and as many units of BIC
-# Chains are slow to reach the posterior's far tails. That biases a fit by about 0.0001 of
-# log-likelihood per subject, which only a large cohort can show.
-LARGE_COHORT, STRETCH = 20_000, 0.9
+# Chains are slow to reach the posterior's far tails, which only a large cohort can show. It gets
+# heavier proposals, and more iterations for each tenfold.
+LARGE_COHORT, STRETCH, ITERATIONS_PER_DECADE = 20_000, 0.9, 15
 
 
 @dataclass(eq=False)
@@ -159,7 +159,8 @@ class Estimator:
             tempered = Schedule(schedule.burn_in, HOLD, options.amplitude, options.phase, period)
             run.advance(tempered, min(round(TEMPERED_PERIODS * period), patience.most))
         most = options.iterations or patience.most + run.k
-        return run, run.converge(schedule, patience._replace(most=most))
+        least = max(patience.least, ITERATIONS_PER_DECADE * np.log10(self.cohort.n_subjects / 1e4))
+        return run, run.converge(schedule, patience._replace(least=min(least, most), most=most))
 
     def _by_gibbs(self, start: Start, n_sources: int, patience: Patience) -> tuple[Run, bool]:
         options, algorithm = self.options, Gibbs(self.structure.likelihood)
