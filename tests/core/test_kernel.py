@@ -57,8 +57,8 @@ def curves(parameters, c, a=0, b=0, s=0):
 def log_terms(parameters):
     """log p(y | effects) and log p(effects), for each subtype on a grid."""
     axes = np.meshgrid(GRID, GRID, GRID, indexing="ij", sparse=True)
-    noise = np.exp(parameters.noise[..., 0])
-    fit = [stats.norm.logpdf(VALUES, curves(parameters, c, *axes), noise[c]) for c in range(2)]
+    noises = enumerate(np.exp(parameters.noise[..., 0]))
+    fit = [stats.norm.logpdf(VALUES, curves(parameters, c, *axes), noise) for c, noise in noises]
     prior = sum(map(stats.norm.logpdf, axes)) - parameters.log_sigma.sum(1)[:, None, None, None]
     return np.sum(fit, (-2, -1)), prior
 
@@ -154,14 +154,28 @@ NARROW = PARAMETERS.pick(np.array([0, 0]))._replace(
 )
 
 
-@pytest.mark.parametrize("fields", [["level"], ["mean"], ["log_rate", "mean"]])
-def test_the_step_heads_for_the_generalised_least_squares_estimate(fields):
-    """Values on the curve of other parameters give that estimate, whatever the covariance."""
+@pytest.mark.parametrize(
+    ("fields", "noise"),
+    [(["level"], 0.004), (["log_rate", "mean"], 0.004), (["level"], 0.03), (["mean"], 0.03)],
+)
+def test_the_step_heads_for_the_generalised_least_squares_estimate(fields, noise):
+    """Values on the curve of other parameters give that estimate, whatever the covariance.
+
+    The rates also scale the covariance, so their maximum is near it only where the noise is small.
+    """
+    parameters = NARROW._replace(noise=np.full((2, 2, 1), np.log(noise)))
     miss = 0.02 * flatten(free(*fields))
-    values = curves(unflatten(flatten(NARROW) + miss, NARROW), 0)
-    _, trace = run(SCORING, *begin(NARROW, free(*fields), values), FROZEN)
-    # Every step, as the control variates leave such a model next to no sampling noise.
+    values = curves(unflatten(flatten(parameters) + miss, parameters), 0)
+    _, trace = run(SCORING, *begin(parameters, free(*fields), values), FROZEN)
     np.testing.assert_allclose(trace.step - STEP * miss, 0, atol=0.001)
+
+
+def test_control_variates_make_a_linear_models_score_all_but_exact():
+    """The score of the shifts and spreads is quadratic in z, so mirrored draws would not do."""
+    mask = free("shifts", "log_sigma")
+    _, trace = run(SCORING, *begin(NARROW, mask, curves(NARROW, 0)), FROZEN)
+    scores = trace.score[10:, flatten(mask) > 0]
+    assert (scores.std(0) < 0.005 * np.abs(scores.mean(0))).all()
 
 
 def test_the_noise_steps_towards_the_mean_square_of_the_residuals():
@@ -197,12 +211,13 @@ def near_copies(parameters):
     return infer(LIKELIHOOD, parameters, cohort, refine=False, keep_draws=True)
 
 
-def test_importance_sampling_is_unbiased_and_knows_its_error():
-    posterior, order = near_copies(PARAMETERS.pick(np.array([0]))), np.arange(COPIES)
+@pytest.mark.parametrize("subtypes", [[0], [0, 0], [0, 1]])
+def test_importance_sampling_is_unbiased_and_knows_its_error(subtypes):
+    parameters = PARAMETERS.pick(np.array(subtypes))
+    posterior, order = near_copies(parameters), np.arange(COPIES)
     found = posterior.log_likelihood
     errors = found - np.polynomial.Polynomial.fit(order, found, 1)(order)
-    expected = np.log(joint(PARAMETERS)[0].sum() / special.softmax(PARAMETERS.log_weight)[0, 0])
-    assert found.mean() == pytest.approx(expected, abs=0.002)
+    assert found.mean() == pytest.approx(np.log(joint(parameters).sum()), abs=0.002)
     assert posterior.variance.mean() == pytest.approx(errors.var(), rel=0.35)
 
 

@@ -1,4 +1,4 @@
-"""What dcm assumes of JAX: that a saved program loads, and which calls may share one."""
+"""What dcm assumes of JAX: saved programs load, and a caller's settings stay outside."""
 
 import jax
 import jax.numpy as jnp
@@ -36,3 +36,22 @@ def test_each_kind_of_call_has_its_own_program_which_a_later_run_loads(restart):
             assert found.dtype == f"float{precision}"
             np.testing.assert_allclose(found, np.linalg.inv(matrix[:size, :size]) ** power, 1e-6)
         assert len(traced) == 4
+
+
+def test_a_callers_jax_settings_change_no_result():
+    def draw():
+        @program()
+        def shifted(key, counts):
+            return jax.random.uniform(jax.random.fold_in(key, 1), (2, 3)) + counts
+
+        return shifted(np.zeros(2, np.uint32), np.arange(3))
+
+    with (
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+        jax.default_prng_impl("rbg"),
+        jax.legacy_prng_key("error"),
+        jax.threefry_partitionable(False),
+    ):
+        found = draw()
+    np.testing.assert_array_equal(found, draw())
