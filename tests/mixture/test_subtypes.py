@@ -9,6 +9,7 @@ import pytest
 
 import dcm
 from dcm import checkpoint
+from dcm.api.subtypes import LikelihoodRatio
 from dcm.cli import run
 from dcm.results import replicates, subtypes
 from dcm.results.subtypes import match, sequential_p
@@ -123,3 +124,8 @@ def test_bad_requests_are_refused(single, pair, cohort, file):
             call()
     single.save(file.parent)
     assert run(["lrt", str(file.parent), str(file), f"--out={file}"]) == 2
+
+
+def test_too_few_replicates_are_not_taken_for_no_evidence():
+    assert "too few to tell" in str(LikelihoodRatio(1, 400.0, 0.1, [3.0] * 9, []))
+    assert "no evidence" in str(LikelihoodRatio(1, 2.0, 1.0, [3.0] * 9, []))

@@ -7,6 +7,7 @@ import sys
 import pandas as pd
 import pytest
 
+from dcm import progress
 from dcm.cli import run
 from dcm.cli.app import COMMANDS, app
 
@@ -126,3 +127,12 @@ def test_the_callers_jax_settings_are_left_alone(two_subtypes):
 def test_the_demo_spares_the_results_of_a_real_fit(dcm, two_subtypes):
     two_subtypes.save("results")
     assert "no demo wrote" in dcm("demo --out results", status=2)
+
+
+def test_a_log_of_progress_does_not_repeat_itself(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    with progress.watch():
+        progress._current.get().due = 0
+        for activity in "aab":
+            progress.report(activity)
+    assert [line[-1] for line in capsys.readouterr().err.splitlines()] == ["a", "b"]
