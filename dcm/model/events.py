@@ -21,6 +21,7 @@ from dcm.cohort import Events, Subjects
 from dcm.model.effects import Prior, time_warp
 
 LOG_TWO = math.log(2)
+LOG_CERTAIN = 20  # caps the cumulative hazard, short of overflow
 
 
 def log_hazards(hazard: Array, z: Array, offset: Array) -> tuple[Array, Array]:
@@ -33,37 +34,39 @@ def log_hazards(hazard: Array, z: Array, offset: Array) -> tuple[Array, Array]:
     level = hazard[:, 0] + (z[..., None, 1:] * hazard[:, 3:]).sum(-1)
     log_cumulative = level + slope * width * (log_softplus + bend - near - math.log(LOG_TWO))
     log_growth = jnp.log(slope) + near - softplus - log_softplus + z[..., 1:2]
-    return jnp.minimum(log_cumulative, 20), log_growth
+    return log_cumulative, log_growth
 
 
-def cumulative(hazard: Array, z: Array, offset: Array) -> Array:
-    return jnp.exp(log_hazards(hazard, z, offset)[0])
+def exposure(log_start: Array | float, log_end: Array) -> Array:
+    """What the cumulative hazard gains. A difference of two capped values would be none."""
+    return -jnp.exp(jnp.minimum(log_end, LOG_CERTAIN)) * jnp.expm1(log_start - log_end)
 
 
 def _before_entry(hazard: Array, z: Array, events: Events) -> Array:
     """The hazard (..., e) that a subject survived unseen, where that is why it is in the cohort."""
-    return events.selected[..., None] * cumulative(hazard, z, events.entry)
+    return events.selected[..., None] * exposure(-jnp.inf, log_hazards(hazard, z, events.entry)[0])
 
 
 def log_event(hazard: Array, z: Array, events: Events) -> Array:
     """The log-density of the event, or the log-probability of none, from the first visit on."""
     log_cumulative, log_growth = log_hazards(hazard, z, events.exit)
     occurred = events.cause[..., None] == np.arange(1, len(hazard) + 1)
-    exposure = jnp.exp(log_cumulative) - cumulative(hazard, z, events.entry)
+    survived = exposure(log_hazards(hazard, z, events.entry)[0], log_cumulative)
     if events.selected is not None:
-        exposure += _before_entry(hazard, z, events)
-    return (occurred * (log_cumulative + log_growth) - exposure).sum(-1)
+        survived += _before_entry(hazard, z, events)
+    return (occurred * (jnp.minimum(log_cumulative, LOG_CERTAIN) + log_growth) - survived).sum(-1)
 
 
 def event_roots(hazard: Array, z: Array, events: Events) -> Array:
     """Terms whose Jacobian J gives one subject's information ∫ h ∇log h ∇log hᵀ dt as JᵀJ."""
     offsets = events.entry + (events.exit - events.entry) * np.array([0, 0.35, 0.7, 0.85, 1])
     log_cumulative, log_growth = log_hazards(hazard, z, offsets)
-    reached = jax.lax.stop_gradient(jnp.exp(log_cumulative[::2]))
-    roots = jnp.sqrt(jnp.abs(jnp.diff(reached, axis=0))) * (log_cumulative + log_growth)[1::2]
+    held = jax.lax.stop_gradient(log_cumulative[::2])
+    roots = jnp.sqrt(jnp.abs(exposure(held[:-1], held[1:]))) * (log_cumulative + log_growth)[1::2]
     if events.selected is None:
         return roots.ravel()
-    return jnp.append(roots, jnp.sqrt(events.selected * reached[0]) * log_cumulative[0])
+    unseen = events.selected * exposure(-jnp.inf, held[0])
+    return jnp.append(roots, jnp.sqrt(unseen) * log_cumulative[0])
 
 
 def log_entry(prior: Prior, subjects: Subjects, n_points: int) -> Array:

@@ -59,3 +59,10 @@ def test_a_simulated_wait_uses_up_its_hazard(from_birth):
     found = waits(None, SUBTYPES, POINTS, exponentials[None], np.array([from_birth]))[0]
     used = cumulative(found) - (0 if from_birth else cumulative(0))
     assert used == pytest.approx(exponentials, rel=1e-5)
+
+
+@pytest.mark.parametrize("stage", [30.0, 300.0, 1e5])
+def test_a_subject_far_past_any_survival_does_not_live_on(stage):
+    cohort = Cohort(np.zeros(2, int), TIMES, np.zeros((2, 1)), events=np.array([[3.0, 1]]))
+    steep = HAZARD + 2 * (np.arange(HAZARD.shape[1]) == 1)
+    assert log_chance(steep, np.r_[stage, Z[1:]][None], cohort.subjects.events) < -100
