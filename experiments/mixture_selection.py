@@ -26,13 +26,14 @@ def counts_found(design: str, cohorts: dict[int, truth.Simulated]) -> dict[str, 
         return {"fit": agreement(seed, fit.subjects), "truth": by_truth}
 
     model, visits = cohorts[0].model, {seed: x.visits for seed, x in cohorts.items()}
-    options: dict[str, Any] = truth.PLAIN | {"sources": model.n_sources, "subtypes": "auto"}
+    options: dict[str, Any] = truth.PLAIN | {"sources": "auto", "subtypes": "auto"}
     table = dcm.sweep(visits, measure=measure, **options)
     return {
         "design": design,
         "true number": model.n_subtypes,
         "found, by seed": " ".join(map(str, table["n_subtypes"])),
         "right": f"{(table['n_subtypes'] == model.n_subtypes).sum()} of {len(table)}",
+        "sources right": f"{(table['n_sources'] == model.n_sources).sum()} of {len(table)}",
         "Rand index of the fit": round(table["fit"].mean(), 3),
         "of the true parameters": round(table["truth"].mean(), 3),
     }
@@ -67,8 +68,8 @@ def main() -> None:
     page.write(
         "Finding the number of subtypes",
         "Cohorts come from `check/cohorts.py`, where each seed draws a new population. Each is "
-        "fitted with `--subtypes auto`, Gaussian noise, known ranges and the true number of "
-        "sources. The adjusted Rand index compares the likeliest subtypes with the true ones.",
+        "fitted with `--subtypes auto --sources auto`, Gaussian noise and known ranges. "
+        "The adjusted Rand index compares the likeliest subtypes with the true ones.",
         pd.DataFrame(rows),
         "## Poor starts",
         "Two subtypes are fitted to the design `pair` by the default algorithm, from the two "

@@ -12,6 +12,7 @@ from experiments.outside import checks
 
 FIRST_SEED = 2000
 N_SEEDS = {"univariate": 10, "pair": 10, "clinic": 10, "clinic2": 10, "clinic4": 10, "wide": 3}
+N_NARROW = 3  # seeds that are also fitted in 32 bits
 PLAIN: dict[str, Any] = {"ranges": (0, 1), "outcome": "gaussian", "quiet": True}
 
 
@@ -19,7 +20,8 @@ def simulated(run: Study, name: str, seed: int) -> dict[str, Any]:
     cohorts, referee = checks(run)
     visits, effects, truth = cohorts.simulate(name, seed)
     design = cohorts.DESIGNS[name]
-    fit = dcm.fit(visits, sources=design.sources, subtypes=design.subtypes, seed=seed, **PLAIN)
+    options = PLAIN | {"sources": design.sources, "subtypes": design.subtypes, "seed": seed}
+    fit = dcm.fit(visits, **options)
     ours, true = referee.score(visits, fit.model.to_dict()), referee.score(visits, truth)
     total = ours.log_likelihood.sum()
     found = {
@@ -30,6 +32,9 @@ def simulated(run: Study, name: str, seed: int) -> dict[str, Any]:
         "ari": adjusted_rand_score(effects.subtype, fit.subjects.subtype),
         "true_ari": adjusted_rand_score(effects.subtype, true.membership.argmax(1)),
     }
+    if seed - FIRST_SEED < N_NARROW:
+        narrow = dcm.fit(visits, precision=32, **options).model.to_dict()
+        found["narrow"] = referee.score(visits, narrow).log_likelihood.sum() - total + found["gain"]
     if name == "clinic2":
         new, _ = cohorts.draw_subjects(design, truth, np.random.default_rng([seed, 1]))
         later = new.groupby("id").cumcount() >= 2
@@ -62,6 +67,7 @@ def main() -> None:
             "converged": by_cohort.converged.sum(),
             "fit minus truth, least": by_cohort.gain.min().round(1),
             "mean": by_cohort.gain.mean().round(1),
+            "least in 32 bits": by_cohort.narrow.min().round(1),
             "disagreement, most": by_cohort.disagreement.max().round(2),
             "ARI": by_cohort.ari.mean().round(3),
             "ARI below the truth's, most": by_cohort.lost.max().round(3),
@@ -74,7 +80,8 @@ def main() -> None:
         "Each simulated cohort is fitted with `--range 0:1 --outcome gaussian` and the true "
         "counts. The referee scores the fit and the true parameters by marginal log-likelihood. "
         "The disagreement is between its score and dcm's own, per thousand subjects. ARI is the "
-        "adjusted Rand index with the true subtypes.",
+        f"adjusted Rand index with the true subtypes. The first {N_NARROW} seeds are also fitted "
+        "with `--precision 32`.",
         table.reset_index(),
         f"PAQUID's MMSE, BVRT and IST on 0-1, with two sources: over {len(scores)} seeds the "
         f"referee gives {min(scores):.2f} to {max(scores):.2f}.",
