@@ -18,6 +18,7 @@ STARTS = ("auto", "random", "single", "gmm")
 MOST_SUBTYPES, MOST_SOURCES, MOST_PARAMETERS = 20, 50, 16_000
 AUTO_SUBTYPES, AUTO_SOURCES = 8, 12  # where an automatic search ends
 MOST_GRID_FEATURES, MOST_GRID_PARAMETERS = 4, 3000
+MOST_SHAPED_CURVES = 300  # features times subtypes, as its M-step is dense
 METRIC_SETTINGS = {"smoothness": ("shaped", "learned")} | dict.fromkeys(
     ("delta", "kernel", "transport", "descent"), ("learned",)
 )
@@ -169,6 +170,13 @@ class Fitting:
                 f"The model would have about {size:,} parameters, and the limit is "
                 f"{MOST_PARAMETERS:,}. Use fewer --features, --sources or --subtypes."
             )
+        # An automatic search fits two subtypes at least.
+        curves = n_features * (min(2, subtypes.most) if subtypes.auto else c)
+        if self.geometry == "shaped" and curves > MOST_SHAPED_CURVES:
+            raise InputError(
+                f"--geometry shaped takes up to {MOST_SHAPED_CURVES} features times subtypes, and "
+                f"there would be {curves:,}. Use fewer of either, or --geometry logistic."
+            )
         self._check_metric(n_features)
 
     def with_geometry(self, geometry: Any) -> "Fitting":
@@ -187,7 +195,7 @@ class Fitting:
                 raise InputError(f"--{name} needs --geometry {' or '.join(geometries)}.")
         if self.geometry != "learned":
             return
-        instead = "--geometry shaped, which learns a curve for each of any number of features."
+        instead = "--geometry shaped, which learns a curve for each feature."
         if n_features > MOST_GRID_FEATURES:
             raise InputError(
                 f"--geometry learned needs a grid over all features, which is too large past "

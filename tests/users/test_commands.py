@@ -7,7 +7,7 @@ import sys
 import pandas as pd
 import pytest
 
-from dcm import progress
+from dcm import Fitting, InputError, progress
 from dcm.cli import run
 from dcm.cli.app import COMMANDS, app
 
@@ -127,6 +127,13 @@ def test_the_callers_jax_settings_are_left_alone(two_subtypes):
 def test_the_demo_spares_the_results_of_a_real_fit(dcm, two_subtypes):
     two_subtypes.save("results")
     assert "no demo wrote" in dcm("demo --out results", status=2)
+
+
+def test_too_many_shaped_curves_are_refused():
+    Fitting(geometry="shaped", subtypes=2).check_size(1000, 150)
+    for subtypes in (2, "auto"):
+        with pytest.raises(InputError, match="there would be 302"):
+            Fitting(geometry="shaped", subtypes=subtypes).check_size(1000, 151)
 
 
 def test_a_log_of_progress_does_not_repeat_itself(capsys, monkeypatch):
