@@ -6,6 +6,7 @@ import pytest
 
 import dcm
 from dcm.api.demo import RANGES
+from dcm.search.mixture import Mixture
 
 PLAIN = {"ranges": RANGES, "sources": 1, "subtypes": 2, "quiet": True}
 
@@ -82,7 +83,19 @@ def test_forecasts_cover_new_subjects_later_values(two_subtypes):
 def test_bic_finds_the_number_of_sources(visits):
     fit = dcm.fit(visits, ranges=RANGES, subtypes=2, quiet=True)
     assert fit.summary["n_sources"] == 1
-    assert fit.selection.query("subtypes == 2").sources.tolist() == [0, 1, 2, 3]
+    assert fit.selection.sources.tolist() == [1, 2, 3]
+    # The count that the search passed over is indeed the worst by far.
+    span = dcm.fit(visits, ranges=RANGES, sources="0-3", subtypes=2, quiet=True).selection
+    assert span.sources.tolist() == [0, 1, 2, 3]
+    assert span.bic[0] > span.bic[1:].max() + 100
+
+
+def test_a_spare_subtype_gets_two_starts(visits, monkeypatch):
+    begun, start = [], Mixture._start
+    monkeypatch.setattr(Mixture, "_start", lambda *x: begun.append(x[0].n_subtypes) or start(*x))
+    fit = dcm.fit(visits, **PLAIN | {"subtypes": "auto"})
+    assert fit.selection.subtypes.tolist() == [1, 2, 3]
+    assert (fit.summary["n_subtypes"], begun.count(3)) == (2, 2)
 
 
 def test_a_fit_that_is_cut_short_says_so(visits):
