@@ -34,6 +34,7 @@ def _explain(error: Exception) -> str:
 
 def main() -> None:
     gc.set_threshold(200_000)  # imports and tracing make many objects and little garbage
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or its idle threads spin on a core
     cache.enable()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

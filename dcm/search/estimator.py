@@ -13,6 +13,7 @@ from dcm.inference.posterior import Posterior, infer, warm_up
 from dcm.model.parameters import Parameters, flatten
 from dcm.options import Fitting
 from dcm.progress import report
+from dcm.saem import loop
 from dcm.saem.convergence import Patience, Run
 from dcm.saem.gibbs import Gibbs
 from dcm.saem.loop import Algorithm, Problem, SaemState
@@ -137,17 +138,34 @@ class Estimator:
         trace = np.c_[run.trace.log_data, run.trace.log_prior].astype(float)
         return Estimate(self, found.with_sources(parameters.n_sources), n_sources, converged, trace)
 
-    def _begin(self, algorithm: Algorithm, packed: Packed, start: Start, n_sources: int) -> Run:
+    def compile_ahead(self, parameters: Parameters) -> None:
+        """Have a spare core run the loop for this shape over no batches."""
+        if self.options.algorithm == "gibbs" or self.mesh:
+            return
+        start = Start(self.structure.constrain(parameters, parameters.n_sources))
+        scoring, packed = self.scoring(start.parameters), self.packed._replace(n_batches=0)
+        state, problem = self._pose(scoring, packed, start, 0, np.zeros(2, np.uint32))
+        with using(precision=self.options.precision):
+            threads().submit(loop.run, scoring, state, problem, Schedule())
+
+    def _pose(
+        self, algorithm: Algorithm, packed: Packed, start: Start, n_sources: int, key: np.ndarray
+    ) -> tuple[SaemState, Problem]:
         parameters, c = start.parameters, start.parameters.n_subtypes
         log_allowed = np.zeros((len(packed.slots), c, packed.slots.shape[1]))
         if start.labels is not None:
             log_allowed -= 1e6 * (start.labels[packed.slots][:, None] != np.arange(c)[:, None])
         free = self.structure.free(parameters, n_sources)
-        key = self.rng.integers(2**32, size=2, dtype=np.uint32)
-        return Run(
-            algorithm,
+        return (
             SaemState(parameters, algorithm.latents(parameters, packed), key, np.array(0)),
             Problem(packed.batches, packed.n_batches, free, log_allowed),
+        )
+
+    def _begin(self, algorithm: Algorithm, packed: Packed, start: Start, n_sources: int) -> Run:
+        key, c = self.rng.integers(2**32, size=2, dtype=np.uint32), start.parameters.n_subtypes
+        return Run(
+            algorithm,
+            *self._pose(algorithm, packed, start, n_sources, key),
             lambda k: report(f"Subtypes: {c}, sources: {n_sources}, iteration {k}"),
         )
 

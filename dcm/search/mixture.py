@@ -66,41 +66,48 @@ class Mixture:
         is_noisy = estimator.options.algorithm == "gibbs"
         return Start(alike, None if is_noisy else rng.integers(c, size=len(self.effects)))
 
-    def best(self) -> Estimate:
+    def best(self, is_passing: Callable[[Estimate], bool]) -> Estimate:
+        """The best trial, run to its end unless it is hopeless or the search will pass it by."""
         estimator, q = self.estimator, self.n_sources
         one_start = estimator.options.algorithm == "gibbs" or self.labels is not None
         if (tries := estimator.options.tries or (1 if one_start else TRIES)) == 1:
             return estimator.estimate(self._start(0), q, Patience(least=TRIAL.least))
 
         trials: list[Estimate] = []
-        while len(trials) < tries and not self._is_settled(trials):
+        while len(trials) < tries and not (_confirmed(trials) or self._is_hopeless(trials)):
             trials.append(estimator.estimate(self._start(len(trials)), q, TRIAL))
         best = max(trials, key=lambda trial: trial.height + MARGIN * (trial is trials[0]))
-        for attempt in range(0 if self._is_settled(trials) else self.n_subtypes - 2):
+        if self._is_hopeless(trials):
+            return best
+        for attempt in range(0 if _confirmed(trials) else self.n_subtypes - 2):
             labels = starts.merge_and_split(
                 estimator.rng, best.rough.membership, self.points, attempt
             )
             moved = estimator.estimate(self._grouped(labels), q, TRIAL)
             best = max(best, moved, key=lambda trial: trial.height)
+        if self.rival and is_passing(best):
+            return best
         final = estimator.estimate(Start(best.parameters), q, Patience())
         final.trace = np.r_[best.trace, final.trace]
         return final
 
-    def _is_settled(self, trials: list[Estimate]) -> bool:
-        """A spare subtype finds another small optimum from each start, so none is confirmed."""
-        rival = None if self.estimator.options.tries else self.rival
-        return len(trials) > 1 and (
-            _confirmed(trials) or bool(rival and all(_is_spare(x, rival) for x in trials))
+    def _is_hopeless(self, trials: list[Estimate]) -> bool:
+        """A spare subtype finds another small optimum from each start, so none is confirmed.
+
+        Two trials show it, or one if a subtype fewer has lost already. A trial that ends below
+        the rival has failed, and shows nothing.
+        """
+        if (rival := self.rival) is None or self.estimator.options.tries:
+            return False
+        return len(trials) > (rival.parameters.n_subtypes == self.n_subtypes - 1) and all(
+            trial.height > rival.height - MARGIN and trial.is_far_behind(rival) for trial in trials
         )
-
-
-def _is_spare(trial: Estimate, rival: Estimate) -> bool:
-    """A trial that ends below the simpler model has failed, and is no evidence."""
-    return trial.height > rival.height - MARGIN and trial.is_far_behind(rival)
 
 
 def _confirmed(trials: list[Estimate]) -> bool:
     """Whether the two highest trials sort the subjects alike, into subtypes that all exist."""
+    if len(trials) < 2:
+        return False
     first, second = (t.rough.membership for t in sorted(trials, key=lambda t: -t.height)[:2])
     distances = np.abs(first[:, :, None] - second[:, None]).sum(0) / (first.sum(0)[:, None] + 1)
     return bool(distances.min(1).max() < 0.2 and (first > 0.75).sum(0).min() >= FEWEST_SURE)
