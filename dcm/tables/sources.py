@@ -94,6 +94,9 @@ def _from_parquet(path: Path) -> Table:
 def _from_statistical(path: Path, reading: Reading) -> Table:
     import pyreadstat
 
+    # An XPORT file does not say how many rows it has, so a cut one would pass for a shorter table.
+    if path.suffix.lower() == ".xpt" and path.stat().st_size % 80:
+        raise InputError(f"{path} is cut short. Copy or save it again.")
     read = getattr(pyreadstat, f"read_{STATISTICAL[path.suffix.lower()]}")
     shape = read(path, encoding=reading.encoding, metadataonly=True)[1]
     check_size(rows=shape.number_rows or 0, cells=(shape.number_rows or 0) * shape.number_columns)

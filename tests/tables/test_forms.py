@@ -212,3 +212,10 @@ def test_unusable_files(save, refusal, tmp_path):
 def test_limits(what, limit, cohort, save, refusal, monkeypatch):
     monkeypatch.setitem(LIMITS, what, limit)
     assert f"{what}, and the limit is {limit}" in refusal(save(cohort))
+
+
+def test_a_transport_file_that_was_cut_is_refused(cohort, tmp_path, read, refusal):
+    pytest.importorskip("pyreadstat").write_xport(cohort, path := tmp_path / "visits.xpt")
+    read(path)
+    path.write_bytes(path.read_bytes()[:-1000])
+    assert "cut short" in refusal(path)
