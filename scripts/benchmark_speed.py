@@ -79,11 +79,7 @@ def main() -> None:
         [20, 40] if run.quick else [100, 300, 1000] + [DEFAULT_ITERATIONS] * run.arguments.whole
     )
     few = visits[visits.id.isin(visits.id.unique()[:30])]
-    runs = {
-        n: leaspy(visits, few if n == lengths[-1] else None, sources=3, iterations=n)
-        for n in lengths
-    }
-    theirs, repeats = default_seconds(runs), range(1 if run.quick else REPEATS)
+    repeats = range(1 if run.quick else REPEATS)
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -93,13 +89,18 @@ def main() -> None:
         def whole(file: str, *flags: str, cache: Path | None = None) -> Any:
             return command(["fit", folder / f"{file}.csv", f"--out={folder}/out", *flags], cache)
 
-        cold = [whole("a", *FLAGS, "--sources=3") for _ in repeats]
+        # By turns, since a shared machine's speed drifts.
+        runs, cold = {}, []
+        for n in lengths:
+            cold += [whole("a", *FLAGS, "--sources=3") for _ in repeats[:3]]
+            runs[n] = leaspy(visits, few if n == lengths[-1] else None, sources=3, iterations=n)
+        cold += [whole("a", *FLAGS, "--sources=3") for _ in repeats[:3]]
         whole("a", *FLAGS, "--sources=3", cache=folder)
         cached = [whole("b", *FLAGS, "--sources=3", cache=folder).seconds for _ in repeats]
         defaults = [whole("a").seconds for _ in repeats[:3]]
         search = whole("c", *FLAGS, "--subtypes=1-4").seconds
 
-    fit = dcm.fit(visits, sources=3, **PLAIN)
+    theirs, fit = default_seconds(runs), dcm.fit(visits, sources=3, **PLAIN)
     warm = median(seconds(partial(dcm.fit, visits, sources=3, **PLAIN)) for _ in repeats)
     crowd = cohorts.draw_subjects(
         cohorts.replace(cohorts.DESIGNS["clinic"], subjects=10_000),
@@ -152,7 +153,9 @@ def main() -> None:
         f"of 10,000 iterations {measured}, and excludes its imports. Its joint fits are "
         "extrapolated from two short runs, and its point estimates from 30 subjects.",
         table.round({"dcm, s": 2, "Leaspy, s": 0}),
-        f"The cold fit peaks at {max(x.megabytes for x in cold):.0f} MB. The referee scores it "
+        f"The {len(cold)} cold fits took from {min(x.seconds for x in cold):.1f} to "
+        f"{max(x.seconds for x in cold):.1f} s, and at most {max(x.megabytes for x in cold):.0f} MB. "
+        "The referee scores the fit "
         f"{ours - true:+.1f} against the truth, and Leaspy's {lengths[-1]:,} iterations "
         f"{curve[-1][1]:+.1f}. It takes {fit.summary['n_iterations']} iterations of "
         f"{1000 * iteration:.1f} ms, each as long as {iteration / bare:.0f} bare evaluations of "
