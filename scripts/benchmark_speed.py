@@ -154,8 +154,8 @@ def main() -> None:
         "extrapolated from two short runs, and its point estimates from 30 subjects.",
         table.round({"dcm, s": 2, "Leaspy, s": 0}),
         f"The {len(cold)} cold fits took from {min(x.seconds for x in cold):.1f} to "
-        f"{max(x.seconds for x in cold):.1f} s, and at most {max(x.megabytes for x in cold):.0f} MB. "
-        "The referee scores the fit "
+        f"{max(x.seconds for x in cold):.1f} s, and at most "
+        f"{max(x.megabytes for x in cold):.0f} MB. The referee scores the fit "
         f"{ours - true:+.1f} against the truth, and Leaspy's {lengths[-1]:,} iterations "
         f"{curve[-1][1]:+.1f}. It takes {fit.summary['n_iterations']} iterations of "
         f"{1000 * iteration:.1f} ms, each as long as {iteration / bare:.0f} bare evaluations of "
