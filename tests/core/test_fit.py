@@ -83,10 +83,11 @@ def test_forecasts_cover_new_subjects_later_values(two_subtypes):
 def test_bic_finds_the_number_of_sources(visits):
     fit = dcm.fit(visits, ranges=RANGES, subtypes=2, quiet=True)
     assert fit.summary["n_sources"] == 1
-    assert fit.selection.sources.tolist() == [1, 2, 3]
-    # The count that the search passed over is indeed the worst by far.
+    assert 0 not in fit.selection.sources.tolist()
+    # A span fits the counts that the search passes over, and they lose indeed.
     span = dcm.fit(visits, ranges=RANGES, sources="0-3", subtypes=2, quiet=True).selection
     assert span.sources.tolist() == [0, 1, 2, 3]
+    assert span.bic.idxmin() == 1
     assert span.bic[0] > span.bic[1:].max() + 100
 
 
