@@ -46,10 +46,8 @@ class Journal:
             flat: Any = {f"{n}/{k}": x for n, own in self.saved.items() for k, x in own.items()}
             np.savez(buffer := io.BytesIO(), identity=self.identity, **flat)
             write_files({self.path: buffer.getvalue()})
-            self.fresh, self.due = (
-                {},
-                (now := time.monotonic()) + max(INTERVAL, PAUSES * (now - began)),
-            )
+            now = time.monotonic()
+            self.fresh, self.due = {}, now + max(INTERVAL, PAUSES * (now - began))
 
     def _read(self, path: Path) -> dict[str, Arrays]:
         try:

@@ -84,6 +84,10 @@ class Cohort:
         return np.cumsum(self.counts) - self.counts
 
     @property
+    def last_times(self) -> np.ndarray:
+        return self.times[self.starts + self.counts - 1]
+
+    @property
     def n_subjects(self) -> int:
         return len(self.counts)
 

@@ -75,9 +75,9 @@ def draw_cohort(
     shares = rng.uniform(1e-12, 1, plan.values.shape)
     values = evaluate(observe, likelihood, subtypes, points, shares)
     cohort = replace(plan, values=np.where(np.isnan(plan.values), np.nan, values), side=None)
-    if people.event_time is None:
+    if people.event_time is None or people.cause is None:
         return cohort, people
-    end = plan.times[plan.starts + plan.counts - 1]
+    end = plan.last_times
     end = end if plan.events is None else np.maximum(end, plan.events[:, 0])
     events = np.c_[np.minimum(people.event_time, end), people.cause * (people.event_time <= end)]
     kept = (plan.times <= people.event_time[plan.subject]) | (not terminal)

@@ -39,7 +39,7 @@ def subtype_notes(posterior: Posterior) -> list[str]:
 
 def _span_notes(fitted: Fitted, cohort: Cohort) -> list[str]:
     """Onsets far apart are how the model accounts for features that hardly progress."""
-    spans = cohort.times[cohort.starts + cohort.counts - 1] - cohort.times[cohort.starts]
+    spans = cohort.last_times - cohort.times[cohort.starts]
     sigma_tau = fitted.shares @ np.exp([s.prior.log_sigma[0] for s in fitted.subtypes])
     if (ratio := sigma_tau / spans[spans > 0].mean()) < MOST_FOLLOW_UPS:
         return []

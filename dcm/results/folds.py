@@ -60,7 +60,8 @@ def read_held_out(known: Visits, schema: Schema) -> Visits:
         table[column] = table[column].astype(str).where(seen, reference)
     if schema.event:
         last = table.groupby(schema.id)[schema.time].transform("max")
-        time, status = (to_frame(known)[name] for name in (schema.event.time, schema.event.status))
+        whole = to_frame(known)
+        time, status = whole[schema.event.time], whole[schema.event.status]
         happened = status.isin(schema.event.causes) & (time <= last)
         table[schema.event.time] = time.where(happened, last)
         table[schema.event.status] = status.where(happened, "0")

@@ -39,7 +39,7 @@ def known_so_far(cohort: Cohort) -> Cohort:
     """An event after the last visit is what a forecast is for, so it must not inform one."""
     if cohort.events is None:
         return cohort
-    last = cohort.times[cohort.starts + cohort.counts - 1]
+    last = cohort.last_times
     happened = (cohort.events[:, 1] > 0) & (cohort.events[:, 0] <= last)
     return replace(cohort, events=np.where(happened[:, None], cohort.events, np.c_[last, 0 * last]))
 

@@ -45,7 +45,7 @@ def screen(
         for first in range(0, len(eligible), SUBJECTS_PER_CHUNK):
             some = eligible[first : first + SUBJECTS_PER_CHUNK]
             cohort = fitted.cohort(visits.take(some))
-            start = cohort.times[cohort.starts + cohort.counts - 1]
+            start = cohort.last_times
             foretold = _foretell(fitted, cohort, start, protocol.schedule[-1], endpoint)
             parts.append((jax.tree.map(lambda x, some=some: x[some], people), start, *foretold))
     if n_eligible < FEWEST_ELIGIBLE:

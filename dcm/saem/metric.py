@@ -50,9 +50,8 @@ class MetricScoring(Scoring):
         Subjects on a plateau have far from Gaussian posteriors, whose noise would carry t0 off.
         """
         affordable = WORK_PER_STEP / subtypes.rows.size / problem.batches.observed.sum()
-        n = jnp.where(state.k < FIRST_REPEATED, 1, jnp.clip(affordable, 1, MOST_REPEATS)).astype(
-            int
-        )
+        repeats = jnp.clip(affordable, 1, MOST_REPEATS).astype(int)
+        n = jnp.where(state.k < FIRST_REPEATED, 1, repeats)
         once = jax.jit(super().simulate)
 
         def add(i: Array, carry: tuple[Chain, Any]) -> tuple[Chain, Any]:
