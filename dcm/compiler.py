@@ -14,10 +14,9 @@ import jax
 from dcm import cache
 from dcm.errors import InputError
 
-# Compilation outweighs the run on most cohorts; these options cut it to a third.
+# Compilation outweighs the run on most cohorts.
 CPU_OPTIONS = {
     "xla_backend_optimization_level": 1,
-    "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it keeps long sums from being fused
 }
@@ -63,22 +62,6 @@ def next_device() -> Any:
     return local[0 if is_cpu() else next(_turns) % len(local)]
 
 
-@functools.cache
-def cpu_options() -> dict[str, Any]:
-    """Those that this jaxlib knows: XLA's options come and go."""
-
-    def accepts(options: dict[str, Any]) -> bool:
-        try:
-            jax.jit(lambda x: x, compiler_options=options).lower(0).compile()
-        except jax.errors.JaxRuntimeError:
-            return False
-        return True
-
-    if accepts(CPU_OPTIONS):
-        return CPU_OPTIONS
-    return {name: x for name, x in CPU_OPTIONS.items() if accepts({name: x})}
-
-
 def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Jit a top-level function. It runs in float64 unless told otherwise, and returns NumPy.
 
@@ -88,7 +71,7 @@ def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.cache
         def jitted(on_cpu: bool) -> Any:
-            options = cpu_options() if on_cpu else None
+            options = CPU_OPTIONS if on_cpu else None
             return jax.jit(function, static_argnames=static, compiler_options=options)
 
         @functools.wraps(function)
@@ -124,8 +107,7 @@ class _Pool(ThreadPoolExecutor):
 
 def n_cores() -> int:
     """Those that this process may use, up to where threads would queue for Python's lock."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 8)
+    return min(getattr(os, "process_cpu_count", os.cpu_count)() or 1, 8)
 
 
 @functools.cache

@@ -110,7 +110,7 @@ def held_out(cohort: Cohort, geometry: str, n_folds: int) -> dict[str, Any]:
         forecasts = fit.model.predict(known, future.iloc[:, :2], keep_extremes=cohort.features)
         misses.append(future[cohort.features] - forecasts["median"].to_numpy().reshape(-1, 3))
         converged += fit.summary["converged"]
-    errors = pd.concat(misses).abs().mean().round(3).add_suffix(" MAE").to_dict()
+    errors: dict = pd.concat(misses).abs().mean().round(3).add_suffix(" MAE").to_dict()
     found = {"held-out log-likelihood": round(total / len(ids), 3)}
     return found | errors | {"folds converged": converged}
 

@@ -1,6 +1,6 @@
 """A fitted model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
@@ -133,7 +133,7 @@ class Model:
         subtype: int = 1,
         tau: float = 0.0,
         xi: float = 0.0,
-        sources: Sequence[float] | None = None,
+        sources: ArrayLike | None = None,
     ) -> pd.DataFrame:
         """The noise-free curves of a subject with these effects; by default the typical one."""
         check_number("subtype", subtype, 1, self.n_subtypes, Integral)

@@ -59,7 +59,7 @@ class Grid:
         d, identity = self.n_features, np.eye(self.n_features)
         rows, columns = np.triu_indices(d, 1)
         units = identity[rows, :, None] * identity[columns, None]
-        factor = (identity + (entries[d:, None, None] * units).sum(0)) * jnp.exp(entries[:d])
+        factor = jnp.exp(entries[:d]) * (identity + (entries[d:, None, None] * units).sum(0))
         return (factor[:, :, None] * factor[:, None]).sum(0)
 
 

@@ -51,7 +51,7 @@ class Evidence:
     def is_fitted_cohort(self) -> bool:
         visits = self.everyone
         has_waits = (np.diff(visits.times)[np.diff(visits.subject) == 0] > 0).any()
-        return has_waits and design_of(visits) == self.fitted.record.design
+        return bool(has_waits and design_of(visits) == self.fitted.record.design)
 
     @cached_property
     def posterior(self) -> Posterior:

@@ -110,9 +110,9 @@ def order_sentence(fitted: Fitted, table: pd.DataFrame) -> str:
 
 
 def spread_sentence(fitted: Fitted, own: dict[str, np.ndarray]) -> str:
-    pace = np.exp(1.96 * own["sigma_xi"])
+    pace, lag = np.exp(1.96 * own["sigma_xi"]), 1.96 * float(own["sigma_tau"])
     return (
-        f"95% of subjects are within {duration(fitted, 1.96 * own['sigma_tau'], 2)} of the typical "
+        f"95% of subjects are within {duration(fitted, lag, 2)} of the typical "
         f"onset (t0, {moment(fitted, own['t0'])}), and progress at "
         f"{rounded(1 / pace, 2)} to {rounded(pace, 2)} times the typical pace."
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +11,8 @@ from dcm.checkpoint import journal
 from dcm.compiler import n_cores
 from dcm.progress import report
 
-T = TypeVar("T")
 
-
-def side_by_side(jobs: Sequence[Callable[[], T]], noun: str) -> Iterator[T]:
+def side_by_side[T](jobs: Sequence[Callable[[], T]], noun: str) -> Iterator[T]:
     """The jobs' results, in order. No job starts once the caller has stopped asking.
 
     Threads share compiled programs. They are not those of `dcm.compiler`, for which jobs wait.

@@ -178,7 +178,9 @@ class Estimator:
             run.advance(tempered, min(round(TEMPERED_PERIODS * period), patience.most))
         most = options.iterations or patience.most + run.k
         least = max(patience.least, ITERATIONS_PER_DECADE * np.log10(self.cohort.n_subjects / 1e4))
-        return run, run.converge(schedule, patience._replace(least=min(least, most), most=most))
+        return run, run.converge(
+            schedule, patience._replace(least=int(np.ceil(min(least, most))), most=most)
+        )
 
     def _by_gibbs(self, start: Start, n_sources: int, patience: Patience) -> tuple[Run, bool]:
         options, algorithm = self.options, Gibbs(self.structure.likelihood)

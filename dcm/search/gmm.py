@@ -15,7 +15,7 @@ def cluster(rng: np.random.Generator, points: np.ndarray, n_groups: int) -> np.n
 
     def log_shares(points: np.ndarray) -> np.ndarray:
         roots = np.linalg.cholesky(np.linalg.inv(covariances))
-        log_norms = np.log(sizes) + np.linalg.slogdet(roots)[1][..., None]
+        log_norms = np.log(sizes) + np.c_[np.linalg.slogdet(roots)[1]]
         return log_norms - 0.5 * (((points - means[:, None]) @ roots) ** 2).sum(-1)
 
     for _ in range(N_ITERATIONS):

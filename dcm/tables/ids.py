@@ -44,7 +44,7 @@ def read_ids(
     if (timed & (subject < 0)).any():
         subject = _carry_down(table, column, subject, times)
     lower = texts.str.lower()
-    for summary in np.flatnonzero(lower.isin(_SUMMARIES)):
+    for summary in np.flatnonzero(lower.isin(_SUMMARIES)).tolist():
         if len(rows := np.flatnonzero(subject == summary)) == 1:
             table.notes.append(f"Left out {table.cite(rows)} ({texts[summary]}) as a summary.")
             subject[rows] = -1

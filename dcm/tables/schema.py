@@ -50,7 +50,8 @@ class Feature:
 
     def transform(self, values: ArrayLike) -> np.ndarray:
         """The values on the scale that is modelled, before the range is applied."""
-        return np.log(values) if self.log else np.asarray(values, float)
+        values = np.asarray(values, float)
+        return np.log(values) if self.log else values
 
     def to_unit(self, values: ArrayLike) -> np.ndarray:
         """Best is 0 and worst is 1. Levels are evenly spaced, whatever their values."""

@@ -42,7 +42,7 @@ def check_positive(rows: Rows, name: str, values: np.ndarray) -> None:
 
 def check_wild(rows: Rows, name: str, values: np.ndarray, tally: Tally, log: bool) -> None:
     """For a feature with no declared range."""
-    fractions, between, large = np.diff(np.searchsorted(tally.levels, [0, 1.1, 4, np.inf]))
+    fractions, between, large = np.diff(np.searchsorted(tally.levels, [0, 1.1, 4, np.inf])).tolist()
     if min(fractions, large) >= max(10, 5 * between):
         rows.note(f"{name} has values up to 1 and others over 4, but few between. Check its unit.")
     scale = np.log if log else np.asarray
