@@ -27,8 +27,8 @@ from dcm.api.sweep import sweep
 from dcm.api.trial import trial
 from dcm.api.uncertainty import stage, uncertainty
 from dcm.errors import InputError
-from dcm.options import Fitting
-from dcm.reading import Reading
+from dcm.options.fitting import Fitting
+from dcm.options.reading import Reading
 
 __version__ = "0.1.0"
 __all__ = [

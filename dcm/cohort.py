@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from dcm.compiler import is_cpu
+from dcm.runtime.compiler import is_cpu
 
 VISITS_PER_BATCH = 1024  # keeps the working set in the processor's cache
 VALUES_PER_ACCELERATOR_BATCH = 2**20

@@ -14,13 +14,13 @@ import optax
 from jax import Array
 
 from dcm.cohort import Packed
-from dcm.compiler import program
 from dcm.geometry import Learned, hamiltonian
 from dcm.geometry.parallels import exponential
 from dcm.geometry.surface import LAST_STAGE
 from dcm.model.effects import Prior, time_warp, to_effects
 from dcm.model.likelihood import log_latent
 from dcm.model.parameters import Parameters
+from dcm.runtime.compiler import program
 from dcm.saem.loop import Problem, SaemState, Trace
 from dcm.saem.schedules import Schedule
 

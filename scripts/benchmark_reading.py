@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables import read_visits
 from experiments.output import study
 from scripts.timing import seconds

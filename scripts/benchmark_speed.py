@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 import dcm
 from dcm.api.fit import make_task
-from dcm.compiler import program
 from dcm.results.fitting import prepare
+from dcm.runtime.compiler import program
 from dcm.saem.convergence import Patience
 from dcm.search.starts import Start
 from experiments.output import study

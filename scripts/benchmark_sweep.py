@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from dcm.api.fit import make_task
-from dcm.compiler import n_cores, program
 from dcm.results.fitting import prepare
 from dcm.results.replicates import side_by_side
+from dcm.runtime.compiler import n_cores, program
 from dcm.saem.loop import Problem, SaemState, run
 from dcm.saem.schedules import Schedule
 from experiments import mixture_truth as truth

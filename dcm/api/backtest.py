@@ -10,11 +10,11 @@ import pandas as pd
 
 from dcm.api.fit import bullets, make_task
 from dcm.errors import InputError
-from dcm.files import write_files
-from dcm.options import Fitting, check_number, split
-from dcm.progress import watch
-from dcm.reading import Reading
+from dcm.options.fitting import Fitting, check_number, split
+from dcm.options.reading import Reading
 from dcm.results.scores import EVERY_HORIZON, score_forecasts, verdicts
+from dcm.runtime.files import write_files
+from dcm.runtime.progress import watch
 from dcm.tables import Data, to_csv
 from dcm.tables.wording import counted
 

@@ -9,8 +9,8 @@ import pandas as pd
 from dcm.api.fit import make_task
 from dcm.api.subtypes import check_followed
 from dcm.errors import InputError
-from dcm.options import METRIC_SETTINGS, STARTS, Fitting, check_number
-from dcm.progress import note, watch
+from dcm.options.fitting import METRIC_SETTINGS, STARTS, Fitting, check_number
+from dcm.runtime.progress import note, watch
 from dcm.tables import Data
 from dcm.tables.cohort import FEWEST_SUBJECTS
 

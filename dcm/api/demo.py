@@ -11,8 +11,8 @@ from dcm.api.fit import FILES, Fit, fit
 from dcm.api.model import load
 from dcm.api.report import report
 from dcm.errors import InputError
-from dcm.files import check_writable, write_files
-from dcm.progress import watch
+from dcm.runtime.files import check_writable, write_files
+from dcm.runtime.progress import watch
 from dcm.tables import to_csv
 
 VISITS, REPORT = "demo_visits.csv", "report.html"

@@ -10,10 +10,10 @@ import pandas as pd
 
 from dcm.api.model import Model, load
 from dcm.errors import InputError
-from dcm.files import write_files
-from dcm.options import STARTS, Fitting, plain, split
-from dcm.progress import watch
-from dcm.reading import Reading
+from dcm.options.fitting import STARTS, Fitting, plain, split
+from dcm.options.reading import Reading
+from dcm.runtime.files import write_files
+from dcm.runtime.progress import watch
 from dcm.store import to_json
 from dcm.tables import Data, Visits, describe, read_visits, to_csv
 from dcm.tables.kinds import named_outcomes

@@ -14,12 +14,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 import dcm
-from dcm.checkpoint import resumable
 from dcm.errors import InputError
-from dcm.files import check_writable, write_files
-from dcm.options import check_number, split
-from dcm.progress import note, watch
-from dcm.reading import Reading
+from dcm.options.fitting import check_number, split
+from dcm.options.reading import Reading
+from dcm.runtime.checkpoint import resumable
+from dcm.runtime.files import check_writable, write_files
+from dcm.runtime.progress import note, watch
 from dcm.store import Record, read_record, to_json
 from dcm.tables import Data, Visits, read_new_visits, read_times, times_for_all, to_frame
 from dcm.tables.limits import LIMITS

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dcm.api.model import load
-from dcm.files import write_files
-from dcm.progress import watch
+from dcm.runtime.files import write_files
+from dcm.runtime.progress import watch
 from dcm.tables import Data
 
 

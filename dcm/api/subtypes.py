@@ -11,8 +11,8 @@ import pandas as pd
 from dcm.api.fit import bullets
 from dcm.api.model import Model, load, resumable_refits
 from dcm.errors import InputError
-from dcm.options import MOST_SUBTYPES, check_number
-from dcm.progress import watch
+from dcm.options.fitting import MOST_SUBTYPES, check_number
+from dcm.runtime.progress import watch
 from dcm.tables import Data, Visits
 from dcm.tables.cohort import FEWEST_SUBJECTS
 from dcm.tables.wording import counted, listed

@@ -15,9 +15,9 @@ import pandas as pd
 from dcm.api.fit import Fit, make_task
 from dcm.api.model import Model
 from dcm.errors import InputError
-from dcm.options import Fitting, check_number, split
-from dcm.progress import note, report, watch
-from dcm.reading import Reading
+from dcm.options.fitting import Fitting, check_number, split
+from dcm.options.reading import Reading
+from dcm.runtime.progress import note, report, watch
 from dcm.tables import Data
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from dcm.api.model import Model, load
-from dcm.options import check_choice, split
-from dcm.planning import Protocol
-from dcm.progress import note, watch
+from dcm.options.fitting import check_choice, split
+from dcm.options.protocol import Protocol
+from dcm.runtime.progress import note, watch
 from dcm.tables import Schema
 from dcm.tables.wording import counted, listed
 
@@ -87,7 +87,7 @@ def _criterion(name: str, low: Any, high: Any) -> str:
 def trial(model: Model | str | Path, **options: Any) -> Trial:
     """The sample size or power of a trial, for a treatment that slows the disease clock.
 
-    Takes the options of `dcm.planning.Protocol`, such as
+    Takes the options of `dcm.options.protocol.Protocol`, such as
     `trial(model, slowing=0.3, endpoint="MMSE", duration=2, entry={"MMSE": (20, 26)})`.
     """
     model = load(model)

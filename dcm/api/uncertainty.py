@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from dcm.api.model import Model, load, resumable_refits
-from dcm.options import check_number
-from dcm.planning import read_thresholds
-from dcm.progress import watch
+from dcm.options.fitting import check_number
+from dcm.options.protocol import read_thresholds
+from dcm.runtime.progress import watch
 from dcm.tables import Data
 
 Thresholds = Mapping[str, float | Sequence[float]] | None

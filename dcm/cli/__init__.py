@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError, MissingArgumentError
 
-from dcm import cache
 from dcm.cli.app import app
 from dcm.cli.hosts import leave_hosts
 from dcm.errors import InputError
+from dcm.runtime import cache
 
 
 def run(arguments: Sequence[str] | None = None) -> int:

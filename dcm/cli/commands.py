@@ -15,10 +15,10 @@ from dcm.api import demo as demos
 from dcm.api import fit as fits
 from dcm.cli.flags import with_options
 from dcm.cli.hosts import join_hosts
-from dcm.files import check_writable, write_files
-from dcm.options import Fitting
-from dcm.planning import Protocol
-from dcm.reading import Reading
+from dcm.options.fitting import Fitting
+from dcm.options.protocol import Protocol
+from dcm.options.reading import Reading
+from dcm.runtime.files import check_writable, write_files
 from dcm.tables import to_csv
 
 ModelFile = Annotated[Path, Parameter(help="A model.json, or a model saved by Leaspy.")]

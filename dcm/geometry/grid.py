@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from dcm.geometry.smoothed import squared_slope
-from dcm.options import points_per_axis
+from dcm.options.fitting import points_per_axis
 
 PULL = 0.1  # towards the flat metric
 

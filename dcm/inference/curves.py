@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dcm.compiler import program
 from dcm.model.likelihood import Likelihood, Subtype
 from dcm.outcomes import Course, Ordinal, Outcome
+from dcm.runtime.compiler import program
 
 VALUES_PER_CALL = 2**17
 

@@ -13,10 +13,10 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from dcm.cohort import Batch, Subjects
-from dcm.compiler import program
 from dcm.model.effects import from_effects
 from dcm.model.likelihood import Likelihood, Subtype, log_latent, log_normaliser, log_weight
 from dcm.model.parameters import flatten
+from dcm.runtime.compiler import program
 
 
 class Derivatives(NamedTuple):

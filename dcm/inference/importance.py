@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from dcm.cohort import Batch
-from dcm.compiler import program
 from dcm.model.effects import to_effects
 from dcm.model.laplace import climb, log_deviates, to_deviates
 from dcm.model.likelihood import Likelihood, Subtype
+from dcm.runtime.compiler import program
 
 N_ROUNDS = 2
 N_LOCAL, N_WIDE = 73, 23  # primes: draws around the mode, and from the prior to bound the weights

@@ -18,7 +18,6 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from dcm.cohort import Batch, Cohort
-from dcm.compiler import threads
 from dcm.inference.derivatives import (
     Derivatives,
     differentiate,
@@ -29,7 +28,8 @@ from dcm.inference.derivatives import (
 from dcm.inference.posterior import Posterior, infer, resolve
 from dcm.model.likelihood import Likelihood, Subtype
 from dcm.model.parameters import Parameters
-from dcm.progress import report
+from dcm.runtime.compiler import threads
+from dcm.runtime.progress import report
 
 SPARE_DRAWS = 6  # in each half of a set, besides two for each effect
 RIDGE = 0.01

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dcm.compiler import program
 from dcm.inference.curves import Points, course_at
 from dcm.model.likelihood import Likelihood, Subtype
+from dcm.runtime.compiler import program
 
 REACH = 16.0  # how far from stage 0 a curve is followed, in the cohort's spreads of time
 N_HALVINGS = 12

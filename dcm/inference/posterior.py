@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from dcm.cohort import Cohort, Subjects
-from dcm.compiler import program, threads
 from dcm.inference.importance import N_ROUNDS, Sample, sample
 from dcm.model.likelihood import Likelihood, Subtype, log_normaliser
 from dcm.model.parameters import Parameters
-from dcm.progress import report
+from dcm.runtime.compiler import program, threads
+from dcm.runtime.progress import report
 
 BLUR_PER_REPLICATE = 0.14  # in the chart; past it, the bend of the curves is felt
 SMALL_VARIANCE, LARGE_VARIANCE = 0.007**2, 0.12**2  # of a subject's log-likelihood

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dcm.compiler import program
 from dcm.inference.curves import Points
 from dcm.model.events import exposure, log_hazards
 from dcm.model.likelihood import Likelihood, Subtype
+from dcm.runtime.compiler import program
 
 N_STEPS = 12
 

@@ -10,13 +10,13 @@ from jax import Array
 from scipy.linalg import eigh, null_space
 
 from dcm.cohort import Cohort
-from dcm.compiler import program
 from dcm.geometry import Geometry
 from dcm.inference.derivatives import flatten_subtype
 from dcm.inference.information import observed_information
 from dcm.inference.posterior import resolve
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters, flatten, unflatten
+from dcm.runtime.compiler import program
 
 STEP = 1e-6
 TOLERANCE = 0.04  # of a standard error, for its Monte Carlo error

@@ -11,7 +11,6 @@ from dcm.cohort import Cohort
 from dcm.errors import InputError
 from dcm.inference.posterior import Posterior
 from dcm.model.parameters import flatten, unflatten
-from dcm.progress import report
 from dcm.reporting.checks import PredictiveCheck, predictive_check, quantile_residuals
 from dcm.results.description import course
 from dcm.results.fitted import Fitted
@@ -20,6 +19,7 @@ from dcm.results.forecasts import forecast
 from dcm.results.simulated import design_of
 from dcm.results.subjects import check_finite
 from dcm.results.uncertainty import parameter_draws
+from dcm.runtime.progress import report
 from dcm.tables import Times, Visits
 
 MOST_SUBJECTS, FEWEST_SUBJECTS, MOST_CELLS = 2000, 200, 150_000

@@ -12,12 +12,12 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dcm.progress import report
 from dcm.reporting import diagnostics, findings, text
 from dcm.reporting.checks import N_REPLICATES
 from dcm.reporting.evidence import Evidence
 from dcm.reporting.style import colour, grid, line, to_svg
 from dcm.reporting.templates import render
+from dcm.runtime.progress import report
 from dcm.tables import Visits, describe
 from dcm.tables.wording import counted
 

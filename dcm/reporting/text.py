@@ -8,7 +8,7 @@ from importlib.metadata import version
 import numpy as np
 
 from dcm import __version__
-from dcm.options import Fitting
+from dcm.options.fitting import Fitting
 from dcm.reporting.evidence import Evidence
 from dcm.results.fitted import Fitted
 from dcm.tables.wording import counted, listed

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.results.baselines import MixedModel, Normal, Series, last_value
 from dcm.results.fitted import Fitted
 from dcm.results.fitting import Result, Task, fit_task

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from dcm.model.parameters import Parameters, flatten, unflatten
-from dcm.progress import note
 from dcm.results.fitted import Fitted
 from dcm.results.fitting import prepare
 from dcm.results.replicates import replicate
 from dcm.results.subtypes import task_like
+from dcm.runtime.progress import note
 from dcm.saem.convergence import Patience
 from dcm.search.starts import Start
 from dcm.search.structure import effective_shifts, rotate

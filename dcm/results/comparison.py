@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from dcm.compiler import using
 from dcm.results.fitting import Task, fit_task, prepare, to_fitted
 from dcm.results.folds import assign_folds, is_later
 from dcm.results.replicates import side_by_side
 from dcm.results.subjects import check_finite
+from dcm.runtime.compiler import using
 
 
 def check_task(task: Task) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dcm.inference.curves import evaluate, place
 from dcm.inference.risk import incidence
-from dcm.reading import UNITS_PER_YEAR
+from dcm.options.reading import UNITS_PER_YEAR
 from dcm.results.fitted import Fitted
 from dcm.results.papers import estimates, term_name
 from dcm.tables.wording import counted, listed

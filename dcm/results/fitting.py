@@ -9,15 +9,13 @@ import numpy as np
 import pandas as pd
 
 from dcm import __version__
-from dcm.checkpoint import resumable
 from dcm.cohort import Cohort
-from dcm.compiler import devices, using
 from dcm.errors import InputError
 from dcm.geometry import Geometry
 from dcm.inference.posterior import Posterior
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters
-from dcm.options import AUTO_SOURCES, AUTO_SUBTYPES, Fitting
+from dcm.options.fitting import AUTO_SOURCES, AUTO_SUBTYPES, Fitting
 from dcm.outcomes import Gaussian
 from dcm.results.diagnosis import feature_notes, subtype_notes
 from dcm.results.fitted import (
@@ -31,6 +29,8 @@ from dcm.results.folds import assign_folds, is_later
 from dcm.results.metric import geometries_of
 from dcm.results.simulated import design_of
 from dcm.results.subjects import score, subjects_table
+from dcm.runtime.checkpoint import resumable
+from dcm.runtime.compiler import devices, using
 from dcm.search.estimator import Estimate, Estimator
 from dcm.search.selection import Search
 from dcm.search.structure import Structure

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables import Schema, Visits, read_new_visits, read_visits, to_frame
 from dcm.tables.kinds import named_outcomes
 

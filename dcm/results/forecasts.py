@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from dcm.cohort import Cohort
-from dcm.compiler import threads
 from dcm.inference.curves import evaluate, level_chances, observe, place
 from dcm.inference.risk import incidence
-from dcm.progress import report
 from dcm.results.fitted import Fitted
 from dcm.results.scores import crps
 from dcm.results.subjects import check_finite
+from dcm.runtime.compiler import threads
+from dcm.runtime.progress import report
 from dcm.tables import Schema, Times, Visits
 from dcm.tables.wording import listed, number
 

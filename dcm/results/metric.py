@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dcm.geometry import Geometry, Learned, Smoothed
-from dcm.options import METRIC_SETTINGS, Fitting, grid_fits
+from dcm.options.fitting import METRIC_SETTINGS, Fitting, grid_fits
 from dcm.results.fitted import make_geometry
 from dcm.tables import Visits
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from dcm.compiler import program
 from dcm.model.likelihood import Likelihood, Subtype
 from dcm.outcomes import Gaussian
 from dcm.results.fitted import Fitted
+from dcm.runtime.compiler import program
 
 
 @program("likelihood")

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from dcm.checkpoint import journal
-from dcm.compiler import n_cores
-from dcm.progress import report
+from dcm.runtime.checkpoint import journal
+from dcm.runtime.compiler import n_cores
+from dcm.runtime.progress import report
 
 
 def side_by_side[T](jobs: Sequence[Callable[[], T]], noun: str) -> Iterator[T]:
     """The jobs' results, in order. No job starts once the caller has stopped asking.
 
-    Threads share compiled programs. They are not those of `dcm.compiler`, for which jobs wait.
+    Threads share compiled programs. They are not those of `dcm.runtime.compiler`, for which jobs wait.
     """
     pool, started = ThreadPoolExecutor(width := n_cores(), "dcm-fit"), list[Future[T]]()
     try:

@@ -9,11 +9,11 @@ from scipy.special import ndtr, ndtri
 from dcm.cohort import Cohort
 from dcm.errors import InputError
 from dcm.inference.simulation import People
-from dcm.planning import Protocol
-from dcm.progress import report
+from dcm.options.protocol import Protocol
 from dcm.results.fitted import Fitted
 from dcm.results.papers import term_name
 from dcm.results.simulated import draw_covariates, simulate
+from dcm.runtime.progress import report
 from dcm.tables import Visits
 from dcm.tables.wording import number
 

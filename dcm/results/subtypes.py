@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from dcm.options import Fitting
+from dcm.options.fitting import Fitting
 from dcm.results.fitted import Fitted, make_geometry
 from dcm.results.fitting import Task, best_fit, prepare, to_fitted
 from dcm.results.replicates import replicate

@@ -13,9 +13,9 @@ import pandas as pd
 
 from dcm import __version__
 from dcm.errors import InputError
-from dcm.files import check_writable, write_files
 from dcm.results.fitting import Result, Task, fit_task
 from dcm.results.replicates import side_by_side
+from dcm.runtime.files import check_writable, write_files
 from dcm.tables import to_csv
 
 TABLE, CELLS = "sweep.csv", "cells"

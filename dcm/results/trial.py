@@ -8,10 +8,10 @@ import pandas as pd
 from dcm.errors import InputError
 from dcm.inference.curves import evaluate, observe, place
 from dcm.inference.power import Summaries, arm_sizes, changes, rejections, slopes
-from dcm.planning import MOST_SUBJECTS, Protocol
-from dcm.progress import note, report
+from dcm.options.protocol import MOST_SUBJECTS, Protocol
 from dcm.results.fitted import Fitted
 from dcm.results.screening import Pool, screen, within_bounds
+from dcm.runtime.progress import note, report
 
 FEWEST_ANALYSED = 100
 AMPLE_POWER = 0.995  # where a power curve ends

@@ -7,11 +7,11 @@ import pandas as pd
 from scipy.special import expit, logit, ndtr, ndtri
 
 from dcm.inference.sampling import TOLERANCE, Sampling, sampling_distribution
-from dcm.progress import note
 from dcm.results.bootstrap import refits
 from dcm.results.fitted import Fitted
 from dcm.results.milestones import Threshold, with_mid_ranges
 from dcm.results.quantities import labels, quantities
+from dcm.runtime.progress import note
 from dcm.tables import Visits
 from dcm.tables.wording import listed
 

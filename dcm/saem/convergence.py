@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dcm.checkpoint import Arrays, journal
 from dcm.model.parameters import Parameters, flatten, unflatten
+from dcm.runtime.checkpoint import Arrays, journal
 from dcm.saem.loop import Algorithm, Problem, SaemState, Trace, run
 from dcm.saem.schedules import Schedule
 

@@ -6,8 +6,8 @@ import jax
 from jax import Array
 
 from dcm.cohort import Batch, Packed
-from dcm.compiler import program
 from dcm.model.parameters import Parameters
+from dcm.runtime.compiler import program
 from dcm.saem.schedules import Schedule
 from dcm.saem.shard import on_every_host
 

@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from dcm.cohort import Packed
-from dcm.compiler import devices, next_device
+from dcm.runtime.compiler import devices, next_device
 
 AXIS = "subjects"
 

@@ -7,12 +7,12 @@ import numpy as np
 from jax.sharding import Mesh
 
 from dcm.cohort import Cohort, Packed
-from dcm.compiler import threads, using
 from dcm.geometry import Smoothed
 from dcm.inference.posterior import Posterior, infer, warm_up
 from dcm.model.parameters import Parameters, flatten
-from dcm.options import Fitting
-from dcm.progress import report
+from dcm.options.fitting import Fitting
+from dcm.runtime.compiler import threads, using
+from dcm.runtime.progress import report
 from dcm.saem import loop
 from dcm.saem.convergence import Patience, Run
 from dcm.saem.gibbs import Gibbs

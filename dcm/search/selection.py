@@ -7,7 +7,7 @@ import numpy as np
 
 from dcm.cohort import round_up
 from dcm.model.parameters import Parameters
-from dcm.options import Counts
+from dcm.options.fitting import Counts
 from dcm.saem.convergence import Patience
 from dcm.search.estimator import Estimate, Estimator
 from dcm.search.guess import first_guess

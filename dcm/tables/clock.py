@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dcm.errors import InputError
-from dcm.reading import UNITS_PER_YEAR, Reading
+from dcm.options.reading import UNITS_PER_YEAR, Reading
 from dcm.tables.dates import read_dates
 from dcm.tables.names import BIRTH, DATE_NAME, fold, is_called, match, require
 from dcm.tables.numbers import is_mostly_numeric, numeric_codes, read_numbers

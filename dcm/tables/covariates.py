@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables.extremes import Tally, find_codes
 from dcm.tables.features import read_values
 from dcm.tables.names import fold, match

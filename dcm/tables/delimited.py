@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables.limits import check_size
 from dcm.tables.names import Role, tidy_header
 from dcm.tables.numbers import EITHER_MARK, MISSING_WORDS, decimal_mark

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables.names import fold
 from dcm.tables.rows import Rows
 from dcm.tables.schema import Event, Schema

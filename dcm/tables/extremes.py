@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from dcm.reading import Pair
+from dcm.options.reading import Pair
 
 _CODE = re.compile(r"-\d|-?(9+[5-9]?|8+|7+)|-?99+\.9+|-10+")
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables.limits import check_size
 from dcm.tables.names import ID, TIME, is_called, match, require_all
 from dcm.tables.numbers import is_mostly_numeric, numeric_codes, read_numbers

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dcm.errors import InputError
-from dcm.reading import Named, Reading
+from dcm.options.reading import Named, Reading
 from dcm.tables.extremes import Tally
 from dcm.tables.features import Columns
 from dcm.tables.names import require_all

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables.ids import as_text
 from dcm.tables.limits import check_size
 from dcm.tables.names import MEASURE, VALUE, match, require_all

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables.names import fold
 from dcm.tables.table import Table
 from dcm.tables.wording import option

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables.clock import Clock, find_clock
 from dcm.tables.ids import read_ids
 from dcm.tables.names import DATE_NAME, ID, TIME, Role, fold, match, require_all

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dcm.errors import InputError
-from dcm.reading import Pair, Reading
+from dcm.options.reading import Pair, Reading
 from dcm.tables.extremes import Tally
 from dcm.tables.features import SAMPLE, Columns
 from dcm.tables.names import require_all

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 
 from dcm.errors import InputError
-from dcm.reading import Pair
+from dcm.options.reading import Pair
 from dcm.tables.extremes import Tally, fences, fences_around, find_codes
 from dcm.tables.features import Columns
 from dcm.tables.rows import Rows

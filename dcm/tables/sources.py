@@ -9,7 +9,7 @@ import pandas as pd
 from python_calamine import CellError, load_workbook
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables.delimited import load_delimited
 from dcm.tables.limits import check_size
 from dcm.tables.names import Role, require, tidy_header

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables.ids import as_text
 from dcm.tables.numbers import MISSING_WORDS, missing_codes, numeric_codes, plain_number, tidy
 from dcm.tables.rows import Rows

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dcm.errors import InputError
-from dcm.reading import Pair, Reading
+from dcm.options.reading import Pair, Reading
 from dcm.tables import screening
 from dcm.tables.bounds import censor, check_bounds, to_levels
 from dcm.tables.cohort import check_cohort, note_coverage

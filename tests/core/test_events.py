@@ -5,12 +5,12 @@ import pytest
 from scipy.integrate import quad
 
 from dcm.cohort import Cohort
-from dcm.compiler import program
 from dcm.inference.curves import Points
 from dcm.inference.risk import incidence, waits
 from dcm.model.effects import Prior
 from dcm.model.events import log_event
 from dcm.model.likelihood import Subtype
+from dcm.runtime.compiler import program
 
 HAZARD = np.array([[-1, 0.1, 0.2, 0.3, 0.6, -0.4], [-2, -0.4, -0.5, -0.2, -0.3, 0.5]])
 Z = np.array([0.4, -0.3, 0.8, -1.1])  # the stage at the mean visit time, xi, and two sources

@@ -9,13 +9,13 @@ import pytest
 from scipy import special, stats
 
 from dcm.cohort import Cohort
-from dcm.compiler import program
 from dcm.geometry import Logistic
 from dcm.inference.posterior import infer
 from dcm.model.laplace import cholesky, climb
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters, flatten, unflatten
 from dcm.outcomes import Gaussian
+from dcm.runtime.compiler import program
 from dcm.saem.loop import Problem, SaemState, run
 from dcm.saem.metric import MetricScoring
 from dcm.saem.resampling import resample

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dcm import cache
-from dcm.compiler import program, using
+from dcm.runtime import cache
+from dcm.runtime.compiler import program, using
 
 
 @pytest.fixture

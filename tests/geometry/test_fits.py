@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 import dcm
 from dcm.geometry import Learned
-from dcm.options import Fitting
+from dcm.options.fitting import Fitting
 from dcm.results import fitting
 from dcm.tables import read_visits
 from experiments.metric_cohorts import FIT, NOISE, oracle, shapes, simulate

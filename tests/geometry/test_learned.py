@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from dcm.compiler import program
 from dcm.geometry import Learned
 from dcm.model.parameters import Parameters
+from dcm.runtime.compiler import program
 from experiments.metric_direct import draw_curves
 
 GEOMETRY = Learned(n_features=2, delta=0.5, kernel="paper")

@@ -9,11 +9,11 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from scipy.optimize import least_squares
 
-from dcm.compiler import program
 from dcm.geometry import Shaped
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters
 from dcm.outcomes import Gaussian
+from dcm.runtime.compiler import program
 from dcm.saem.metric import PARSIMONY, MetricScoring
 
 

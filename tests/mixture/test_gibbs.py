@@ -8,12 +8,12 @@ from scipy.special import expit, softmax
 from scipy.stats import norm
 
 from dcm.cohort import Cohort
-from dcm.compiler import program
 from dcm.geometry import Logistic
 from dcm.model.effects import from_effects
 from dcm.model.likelihood import Likelihood
 from dcm.model.parameters import Parameters, flatten
 from dcm.outcomes import Gaussian
+from dcm.runtime.compiler import program
 from dcm.saem.gibbs import (
     ACCEPTANCE,
     POPULATION_SIGMA,

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import dcm
-from dcm import checkpoint
 from dcm.api.subtypes import LikelihoodRatio
 from dcm.cli import run
 from dcm.results import replicates, subtypes
 from dcm.results.subtypes import match, sequential_p
+from dcm.runtime import checkpoint
 
 
 def test_the_sequential_p_value_is_exact_under_the_null():

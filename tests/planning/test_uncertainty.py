@@ -166,7 +166,7 @@ def test_an_interrupted_bootstrap_resumes(single, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return align(*arguments)
 
-    monkeypatch.setattr("dcm.checkpoint.INTERVAL", 0)
+    monkeypatch.setattr("dcm.runtime.checkpoint.INTERVAL", 0)
     monkeypatch.setattr("dcm.results.bootstrap.align", interrupt)
     with pytest.raises(KeyboardInterrupt):
         dcm.uncertainty(model, visits, checkpoint=path, **options)

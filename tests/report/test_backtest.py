@@ -7,7 +7,7 @@ import pytest
 import dcm
 from dcm.api.backtest import FILES
 from dcm.cli import run
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.results.folds import assign_folds, is_later, read_held_out, read_training
 from dcm.tables import read_visits
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables import read_visits
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables import read_new_visits, read_times
 
 HALF_A_DAY = 0.5 / 365.25

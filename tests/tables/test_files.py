@@ -3,7 +3,7 @@ import os
 import pytest
 
 from dcm.errors import InputError
-from dcm.files import check_writable, write_files
+from dcm.runtime.files import check_writable, write_files
 
 
 def test_files_are_written_like_any_other(tmp_path):

@@ -6,7 +6,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables import read_new_visits
 from dcm.tables.limits import LIMITS
 

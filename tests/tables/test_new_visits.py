@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables import Feature, Schema, read_new_visits, read_times, to_csv
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables import describe, read_new_visits, to_frame
 
 

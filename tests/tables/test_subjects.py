@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from dcm.errors import InputError
-from dcm.reading import Reading
+from dcm.options.reading import Reading
 from dcm.tables import Event, Term, read_new_visits, to_frame
 
 BOTH = {"covariates": "site,school,male", "event": "end,status"}

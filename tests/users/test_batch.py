@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import dcm
-from dcm import cache
 from dcm.api.demo import RANGES, demo_visits
 from dcm.cli import run
 from dcm.model.parameters import flatten
+from dcm.runtime import cache
 
 # With a checkpoint after every block of iterations.
-PROGRAM = "import dcm.checkpoint as c, dcm.cli; c.INTERVAL = c.PAUSES = 0; dcm.cli.main()"
+PROGRAM = "import dcm.runtime.checkpoint as c, dcm.cli; c.INTERVAL = c.PAUSES = 0; dcm.cli.main()"
 OPTIONS = [f"--range={name}={best}:{worst}" for name, (best, worst) in RANGES.items()]
 
 

@@ -7,9 +7,10 @@ import sys
 import pandas as pd
 import pytest
 
-from dcm import Fitting, InputError, progress
+from dcm import Fitting, InputError
 from dcm.cli import run
 from dcm.cli.app import COMMANDS, app
+from dcm.runtime import progress
 
 RANGES = "--range memory=30:0 --range language=40:0 --range mobility=100:0 --range dependence=0:20"
 FIT = f"fit visits.csv {RANGES} --sources 1 --subtypes 2 --out results"

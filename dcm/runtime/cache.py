@@ -18,7 +18,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from dcm.errors import InputError
-from dcm.files import write_files
+from dcm.runtime.files import write_files
 
 MOST_BYTES = 500_000_000
 current: "Cache | None" = None
@@ -86,7 +86,7 @@ def _context() -> str:
 
     import numpy as np
 
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     libraries = list(map(version, ("jax", "jaxlib", "diffrax", "equinox", "optax", "numpy")))
     flags = sorted(item for item in os.environ.items() if item[0].startswith(("JAX_", "XLA_")))

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from dcm import cache
 from dcm.errors import InputError
+from dcm.runtime import cache
 
 # Compilation outweighs the run on most cohorts.
 CPU_OPTIONS = {

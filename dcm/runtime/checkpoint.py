@@ -15,7 +15,7 @@ import numpy as np
 
 from dcm import __version__
 from dcm.errors import InputError
-from dcm.files import write_files
+from dcm.runtime.files import write_files
 
 INTERVAL = 5.0  # seconds between checkpoints
 PAUSES = 20  # or this many times as long as the last one took

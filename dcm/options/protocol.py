@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from dcm.errors import InputError
-from dcm.options import check_choice, check_number
+from dcm.options.fitting import check_choice, check_number
 
 MOST_SUBJECTS, MOST_VISITS = 200_000, 100
 

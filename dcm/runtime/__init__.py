@@ -1,0 +1,1 @@
+"""The edge: compilation, precision, devices, threads, checkpoints, progress and files."""
