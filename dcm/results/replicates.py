@@ -15,7 +15,7 @@ from dcm.runtime.progress import report
 def side_by_side[T](jobs: Sequence[Callable[[], T]], noun: str) -> Iterator[T]:
     """The jobs' results, in order. No job starts once the caller has stopped asking.
 
-    Threads share compiled programs. They are not those of `dcm.runtime.compiler`, for which jobs wait.
+    Threads share compiled programs. They are not the pool for which jobs wait.
     """
     pool, started = ThreadPoolExecutor(width := n_cores(), "dcm-fit"), list[Future[T]]()
     try:
