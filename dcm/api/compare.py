@@ -11,8 +11,7 @@ from dcm.api.subtypes import check_followed
 from dcm.errors import InputError
 from dcm.options.fitting import METRIC_SETTINGS, STARTS, Fitting, check_number
 from dcm.runtime.progress import note, watch
-from dcm.tables import Data
-from dcm.tables.cohort import FEWEST_SUBJECTS
+from dcm.tables import FEWEST_SUBJECTS, Data
 
 
 def compare(

@@ -15,8 +15,7 @@ from dcm.options.reading import Reading
 from dcm.runtime.files import write_files
 from dcm.runtime.progress import watch
 from dcm.store import to_json
-from dcm.tables import Data, Visits, describe, read_visits, to_csv
-from dcm.tables.kinds import named_outcomes
+from dcm.tables import Data, Visits, describe, named_outcomes, read_visits, to_csv
 
 if TYPE_CHECKING:
     from dcm.results.fitting import Result, Task

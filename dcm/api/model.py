@@ -21,9 +21,16 @@ from dcm.runtime.checkpoint import resumable
 from dcm.runtime.files import check_writable, write_files
 from dcm.runtime.progress import note, watch
 from dcm.store import Record, read_record, to_json
-from dcm.tables import Data, Visits, read_new_visits, read_times, times_for_all, to_frame
-from dcm.tables.limits import LIMITS
-from dcm.tables.output import digest
+from dcm.tables import (
+    LIMITS,
+    Data,
+    Visits,
+    digest,
+    read_new_visits,
+    read_times,
+    times_for_all,
+    to_frame,
+)
 from dcm.tables.wording import listed
 
 if TYPE_CHECKING:

@@ -13,8 +13,7 @@ from dcm.api.model import Model, load, resumable_refits
 from dcm.errors import InputError
 from dcm.options.fitting import MOST_SUBTYPES, check_number
 from dcm.runtime.progress import watch
-from dcm.tables import Data, Visits
-from dcm.tables.cohort import FEWEST_SUBJECTS
+from dcm.tables import FEWEST_SUBJECTS, Data, Visits
 from dcm.tables.wording import counted, listed
 
 MOST_REPLICATES = 10_000

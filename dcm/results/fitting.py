@@ -35,8 +35,7 @@ from dcm.search.estimator import Estimate, Estimator
 from dcm.search.selection import Search
 from dcm.search.structure import Structure
 from dcm.store import Record, to_json
-from dcm.tables import Visits
-from dcm.tables.output import digest
+from dcm.tables import Visits, digest
 
 N_FOLDS = 4  # of which the choice of a geometry holds out one
 

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dcm.options.reading import Reading
-from dcm.tables import Schema, Visits, read_new_visits, read_visits, to_frame
-from dcm.tables.kinds import named_outcomes
+from dcm.tables import Schema, Visits, named_outcomes, read_new_visits, read_visits, to_frame
 
 
 def is_later(visits: Visits, first: int) -> np.ndarray:

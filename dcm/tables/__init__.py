@@ -1,11 +1,16 @@
 """Users' tables in, checked arrays out; and our tables back out as CSV."""
 
-from dcm.tables.output import describe, to_csv, to_frame
+from dcm.tables.cohort import FEWEST_SUBJECTS
+from dcm.tables.kinds import named_outcomes
+from dcm.tables.limits import LIMITS
+from dcm.tables.output import describe, digest, to_csv, to_frame
 from dcm.tables.schema import Event, Feature, Schema, Term, Times, Visits
 from dcm.tables.sources import Data
 from dcm.tables.visits import read_new_visits, read_times, read_visits, times_for_all
 
 __all__ = [
+    "FEWEST_SUBJECTS",
+    "LIMITS",
     "Data",
     "Event",
     "Feature",
@@ -14,6 +19,8 @@ __all__ = [
     "Times",
     "Visits",
     "describe",
+    "digest",
+    "named_outcomes",
     "read_new_visits",
     "read_times",
     "read_visits",

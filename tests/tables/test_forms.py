@@ -7,8 +7,7 @@ import pytest
 from pyarrow import parquet
 
 from dcm.options.reading import Reading
-from dcm.tables import read_new_visits
-from dcm.tables.limits import LIMITS
+from dcm.tables import LIMITS, read_new_visits
 
 
 @pytest.mark.parametrize("seed", range(60))
