@@ -81,7 +81,24 @@ def find_scales(
         elif signs[name] < 0:
             features[name] = replace(feature, best=feature.worst, worst=feature.best)
     _note_directions(rows, list(features.values()), trends)
-    return tuple(features.values())
+    return tuple(_with_support(feature, tallies[name].levels) for name, feature in features.items())
+
+
+def _with_support(feature: Feature, seen: np.ndarray) -> Feature:
+    """A declared range that no value leaves is a bound. Failing that, a sign is kept."""
+    feature = replace(feature, whole=bool((seen == seen.round()).all()))
+    least, most = sorted([feature.best, feature.worst])
+    if feature.declared and least <= seen[0] and seen[-1] <= most:
+        return replace(feature, least=least, most=most)
+    if feature.log or seen[0] < 0 < seen[-1]:
+        return feature
+    if seen[0] == 0:
+        return replace(feature, least=0.0)
+    if seen[-1] == 0:
+        return replace(feature, most=0.0)
+    # Small beside the spread, so that a subject far beyond the cohort is still followed.
+    small = min(np.abs(seen[[0, -1]]).min(), (seen[-1] - seen[0]) / 20)
+    return replace(feature, near_zero=math.copysign(10.0 ** math.floor(math.log10(small)), seen[0]))
 
 
 def _rising(name: str, tally: Tally, log: bool) -> Feature:

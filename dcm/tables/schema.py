@@ -32,6 +32,11 @@ class Feature:
     floor: float | None = None  # the lowest and highest values, where the score is censored
     ceiling: float | None = None
     levels: tuple[float, ...] = ()  # of a binary or ordinal feature, from best to worst
+    # The support: what the feature can take, apart from its floor, ceiling and levels.
+    least: float | None = None
+    most: float | None = None
+    near_zero: float = 0.0  # if not 0, values have its sign, and past it they only approach 0
+    whole: bool = False
 
     @property
     def is_growing(self) -> bool:
@@ -47,6 +52,26 @@ class Feature:
         """Each censored bound, with its outward sign in the user's units and its name."""
         ends = ((self.floor, -1, "floor"), (self.ceiling, 1, "ceiling"))
         return [(bound, outward, word) for bound, outward, word in ends if bound is not None]
+
+    def bounded(self, values: ArrayLike) -> np.ndarray:
+        """The values, moved within the feature's bounds by a map that keeps their order."""
+        values = np.asarray(values, float)
+        if self.near_zero:
+            ratio = values / self.near_zero
+            values = np.where(ratio < 1, self.near_zero / (2 - np.minimum(ratio, 1)), values)
+        return np.clip(np.clip(values, self.least, self.most), self.floor, self.ceiling)
+
+    def possible(self, values: ArrayLike) -> np.ndarray:
+        """As `bounded`, and then the nearest level or whole number, if the feature has those."""
+        if self.levels:
+            steps = len(self.levels) - 1
+            nearest = np.round(self.to_unit(values) * steps + 1e-6)  # a tie goes to the worse
+            return np.interp(nearest, np.arange(steps + 1), self.levels)
+        if not self.whole:
+            return self.bounded(values)
+        low, high = self.bounded([-1e15, 1e15])
+        low = max(low, 1) if self.log else low
+        return np.clip(np.round(values), np.ceil(low), np.floor(high)) + 0.0
 
     def transform(self, values: ArrayLike) -> np.ndarray:
         """The values on the scale that is modelled, before the range is applied."""

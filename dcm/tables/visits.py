@@ -87,14 +87,20 @@ def read_visits(data: Data, reading: Reading) -> Visits:
     return settle_growth(replace(visits, covariates=covariates, events=events))
 
 
-def read_new_visits(data: Data, schema: Schema, reading: Reading) -> Visits:
-    """Read any number of visits by the model's names, and check that they are on its scales."""
+def read_new_visits(
+    data: Data, schema: Schema, reading: Reading, *, keep_empty: bool = False
+) -> Visits:
+    """Read any number of visits by the model's names, and check that they are on its scales.
+
+    With `keep_empty`, a subject with no value keeps its last row, which is wholly missing.
+    """
     reading = _for_model(reading, schema)
     source = read_rows(data, reading, schema)
     check_roles(source, schema)
     apply_labels(source, reading, schema)
     rows, long = _by_visit(source, reading, schema.long)
-    rows, columns, sides = _measured(rows, model_features(rows, schema, reading, bool(long)))
+    columns = model_features(rows, schema, reading, bool(long))
+    rows, columns, sides = _measured(rows, columns, keep_empty)
 
     features = dict(zip(columns, schema.features, strict=True))
     known = {name: _known_range(feature) for name, feature in features.items()}
@@ -166,9 +172,17 @@ def _by_visit(
     return widen(rows, *long) if long else rows.in_order(), long
 
 
-def _measured(rows: Rows, columns: Columns) -> tuple[Rows, Columns, Columns]:
+def _measured(
+    rows: Rows, columns: Columns, keep_empty: bool = False
+) -> tuple[Rows, Columns, Columns]:
     """The rows, their values and the sides of censored cells, less duplicates and empty rows."""
     filled = ~np.all([np.isnan(values) for values in columns.values()], axis=0)
+    if keep_empty:
+        unmeasured = np.bincount(rows.subject, filled[rows.position])[rows.subject] == 0
+        if (last := unmeasured & ~np.roll(rows.is_return, -1)).any():
+            who = listed(rows.ids[rows.subject[last]])
+            rows.note(f"No values for {who}: forecast from the population.")
+            filled[rows.position[last]] = True
     if not filled.any():
         raise InputError(f"No row has a value of {listed(columns)}. At least one is needed.")
     if (empty := ~filled[rows.position]).any():
