@@ -9,6 +9,12 @@ from dcm.errors import InputError
 from dcm.store.record import Design, Record
 from dcm.tables import Feature, Schema
 
+LEASPY_PARAMETERS = {
+    *("g_mean", "log_g_mean", "log_v0_mean", "betas_mean", "mixing_matrix"),
+    *("tau_mean", "tau_std", "xi_std", "noise_std"),
+}
+OTHER_KINDS = {"log_rho_mean": "joint", "probs": "mixture", "deltas_mean": "shared_speed_logistic"}
+
 
 def _numbers(fields: Any, name: str, size: int | None = None, positive: bool = False) -> np.ndarray:
     try:
@@ -96,26 +102,53 @@ def from_papers(document: dict[str, Any], columns: tuple[str, str] = ("id", "age
     return Record(schema, {"name": geometry}, origin, unit, parameters, free, design)
 
 
-def from_leaspy(document: dict[str, Any]) -> Record:
-    kind, saved, noise = (document.get(name) for name in ("name", "parameters", "obs_models"))
-    if kind not in ("logistic", "linear"):
-        raise InputError(f"dcm reads Leaspy's logistic and linear models, and this is {kind!r}")
-    if noise not in ({"y": "gaussian-diagonal"}, {"y": "gaussian-scalar"}):
+def _leaspy_geometry(document: dict[str, Any]) -> str:
+    """The parameters tell the kind, since the name may be the user's own."""
+    saved, noise = document.get("parameters"), document.get("obs_models") or "gaussian-diagonal"
+    saved = saved if isinstance(saved, dict) else {}
+    kinds = [kind for key, kind in OTHER_KINDS.items() if key in saved]
+    if kinds or not {"g_mean", "log_g_mean"} & saved.keys():
+        kind = kinds[0] if kinds else document.get("name")
+        raise InputError(
+            f"dcm reads the parameters of Leaspy's logistic and linear models, and this is {kind!r}"
+        )
+    if unknown := saved.keys() - LEASPY_PARAMETERS:
+        raise InputError(f"dcm's models have no parameter like {min(unknown)}. Fit again with dcm")
+    laws = [*noise.values()] if isinstance(noise, dict) else noise
+    law = laws[0] if isinstance(laws, list) and len(laws) == 1 else laws
+    if str(law).lower().replace("_", "-") not in ("gaussian-diagonal", "gaussian-scalar"):
         raise InputError(f"dcm reads Leaspy's Gaussian noise, and obs_models is {noise!r}")
+    return "logistic" if "log_g_mean" in saved else "linear"
+
+
+def _leaspy_mixing(saved: dict[str, Any], normal: np.ndarray, n_sources: int) -> np.ndarray:
+    """Betas are coordinates in the Householder basis of the plane with this normal."""
+    d = len(normal)
+    if not n_sources:
+        return np.zeros((d, 0))
+    if "mixing_matrix" in saved:
+        return _numbers(saved, "mixing_matrix", d * n_sources).reshape(-1, d).T
+    basis = np.linalg.qr(normal[:, None], "complete").Q[:, 1:]
+    return basis @ _numbers(saved, "betas_mean", (d - 1) * n_sources).reshape(d - 1, -1)
+
+
+def from_leaspy(document: dict[str, Any]) -> Record:
+    kind, saved = _leaspy_geometry(document), document["parameters"]
     d = len(names := _names(document))
+    normal = v0 = np.exp(_numbers(saved, "log_v0_mean", d))
     if kind == "linear":
         p0 = _numbers(saved, "g_mean", d)
     else:
         p0 = 1 / (1 + np.exp(_numbers(saved, "log_g_mean", d)))
+        normal = v0 / (p0 * (1 - p0)) ** 2
     n_sources = int(_numbers(document, "source_dimension", 1)[0]) if d > 1 else 0
-    mixing = _numbers(saved, "mixing_matrix", d * n_sources) if n_sources else np.zeros(0)
     n_noises = 1 if _numbers(saved, "noise_std").size == 1 else d
     subtype = {
         "weight": 1,
         "t0": _numbers(saved, "tau_mean", 1),
         "p0": p0,
-        "v0": np.exp(_numbers(saved, "log_v0_mean", d)),
-        "mixing_matrix": mixing.reshape(n_sources, d).T,
+        "v0": v0,
+        "mixing_matrix": _leaspy_mixing(saved, normal, n_sources),
         "sigma_tau": _numbers(saved, "tau_std", 1, True),
         "sigma_xi": _numbers(saved, "xi_std", 1, True),
         "noise_std": np.broadcast_to(_numbers(saved, "noise_std", n_noises, True), d),

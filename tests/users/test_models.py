@@ -1,12 +1,15 @@
 """Saved models: ours, damaged ones, and Leaspy's."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import dcm
+
+LEASPY = json.loads(Path(__file__).with_name("leaspy_named.json").read_text())
 
 
 @pytest.fixture
@@ -75,9 +78,38 @@ def test_leaspys_models_give_leaspys_values(shared, name):
         np.testing.assert_allclose(found, rows[model.features], atol=1e-5)
 
 
-def test_another_kind_of_leaspy_model_is_refused_by_name():
-    with pytest.raises(dcm.InputError, match="'joint'"):
-        dcm.load({"leaspy_version": "2.1.0", "name": "joint"})
+@pytest.mark.parametrize("noise", [{"y": "gaussian-diagonal"}, "gaussian-diagonal", None])
+def test_a_leaspy_model_needs_no_known_name_and_no_mixing_matrix(noise):
+    saved = dict(LEASPY["parameters"])
+    mixing = np.transpose(saved.pop("mixing_matrix"))
+    model = dcm.load(LEASPY | {"obs_models": noise, "parameters": saved}).to_dict()
+    np.testing.assert_allclose(model["subtypes"][0]["mixing_matrix"], mixing)
+    np.testing.assert_allclose(model["subtypes"][0]["p0"], [0.5, 0.4])
+
+
+@pytest.mark.parametrize("name", ["logistic_sources", "linear_sources"])
+def test_betas_give_leaspys_mixing_matrix(shared, name):
+    document = json.loads((shared / f"data/leaspy/{name}.json").read_text())
+    mixing = np.transpose(document["parameters"].pop("mixing_matrix"))
+    found = dcm.load(document | {"name": "logistic"}).to_dict()["subtypes"][0]["mixing_matrix"]
+    np.testing.assert_allclose(found, mixing, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("more", "noise", "words"),
+    [
+        ({"log_rho_mean": [1]}, "gaussian-scalar", "'joint'"),
+        ({"probs": [0.5, 0.5]}, "gaussian-scalar", "'mixture'"),
+        ({"deltas_mean": [1]}, "gaussian-scalar", "'shared_speed_logistic'"),
+        ({"gamma_mean": [1]}, "gaussian-scalar", "gamma_mean"),
+        ({}, "bernoulli", "bernoulli"),
+        ({}, {"y": "gaussian-scalar", "event": "weibull-right-censored"}, "weibull"),
+    ],
+)
+def test_another_kind_of_leaspy_model_is_refused_under_any_name(more, noise, words):
+    changes = {"name": "logistic", "obs_models": noise, "parameters": LEASPY["parameters"] | more}
+    with pytest.raises(dcm.InputError, match=words):
+        dcm.load(LEASPY | changes)
 
 
 def test_a_leaspy_model_reads_time_and_not_the_age_at_entry(shared):
