@@ -13,8 +13,8 @@ from dcm.errors import InputError
 from dcm.options.fitting import Fitting, check_number, split
 from dcm.options.reading import Reading
 from dcm.results.scores import EVERY_HORIZON, score_forecasts, verdicts
-from dcm.runtime.files import write_files
 from dcm.runtime.progress import watch
+from dcm.store.outputs import save
 from dcm.tables import Data, to_csv
 from dcm.tables.wording import counted
 
@@ -28,11 +28,11 @@ class Backtest:
     folds: pd.DataFrame  # each subject's
     summary: dict[str, Any]
 
-    def save(self, folder: str | Path) -> None:
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write scores.csv, forecasts.csv, folds.csv and backtest.json."""
         texts = [to_csv(table) for table in (self.scores, self.forecasts, self.folds)]
         texts.append(json.dumps(self.summary, indent=1, allow_nan=False) + "\n")
-        write_files({Path(folder) / name: text for name, text in zip(FILES, texts, strict=True)})
+        save({Path(folder, name): x for name, x in zip(FILES, texts, strict=True)}, overwrite)
 
     def with_forecasts(self, forecasts: pd.DataFrame) -> "Backtest":
         """Score some of these forecasts, or with those of another `method` for the same values."""

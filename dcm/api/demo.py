@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dcm.api.fit import FILES, Fit, fit
+from dcm.api.fit import DEMO_FILES, Fit, check_folder, fit
 from dcm.api.model import load
 from dcm.api.report import report
-from dcm.errors import InputError
-from dcm.runtime.files import check_writable, write_files
 from dcm.runtime.progress import watch
+from dcm.store.outputs import save
 from dcm.tables import to_csv
 
-VISITS, REPORT = "demo_visits.csv", "report.html"
+VISITS, REPORT = DEMO_FILES
 RANGES = {"memory": (30, 0), "language": (40, 0), "mobility": (100, 0), "dependence": (0, 20)}
 
 
@@ -51,7 +50,7 @@ def unused_folder() -> Path:
     return next(Path(name) for name in names if not os.path.lexists(name))
 
 
-def demo(seed: int = 0, out: str | Path | None = None) -> Fit:
+def demo(seed: int = 0, out: str | Path | None = None, overwrite: bool = False) -> Fit:
     """Simulate a cohort with two subtypes, and find them.
 
     The folder `out` gets the visits, the files of the fit, and a report.
@@ -62,14 +61,11 @@ def demo(seed: int = 0, out: str | Path | None = None) -> Fit:
         Seed of the simulated cohort and of its fit.
     """
     if out is not None:
-        check_writable(Path(out) / name for name in (*FILES, VISITS, REPORT))
-        taken = [name for name in (*FILES, REPORT) if (Path(out) / name).exists()]
-        if taken and not (Path(out) / VISITS).exists():
-            raise InputError(f"{out} holds a {taken[0]} that no demo wrote. Choose another --out.")
+        check_folder(out, overwrite, is_demo=True)
     with watch():
         visits = demo_visits(seed=seed)
         result = fit(visits, ranges=RANGES, sources=1, subtypes=2, seed=seed)
         if out is not None:
             more = {VISITS: to_csv(visits), REPORT: report(result.model, visits).html}
-            write_files(result.files(out) | {Path(out) / name: x for name, x in more.items()})
+            save(result.files(out) | {Path(out, name): x for name, x in more.items()}, overwrite)
     return result

@@ -12,15 +12,25 @@ from dcm.api.model import Model, load
 from dcm.errors import InputError
 from dcm.options.fitting import STARTS, Fitting, plain, split
 from dcm.options.reading import Reading
-from dcm.runtime.files import write_files
 from dcm.runtime.progress import watch
 from dcm.store import to_json
+from dcm.store.outputs import check_outputs, rows_digest, save
 from dcm.tables import Data, Visits, describe, named_outcomes, read_visits, to_csv
 
 if TYPE_CHECKING:
     from dcm.results.fitting import Result, Task
 
 FILES = ("model.json", "subjects.csv", "summary.json")
+DEMO_FILES = ("demo_visits.csv", "report.html")
+
+
+def check_folder(folder: str | Path, overwrite: bool, *inputs: Data, is_demo: bool = False) -> None:
+    """A demo's report describes the model beside it, so a fit and a demo share no folder."""
+    check_outputs((Path(folder, name) for name in FILES + DEMO_FILES * is_demo), overwrite, inputs)
+    holds_demo = all(Path(folder, name).exists() for name in DEMO_FILES)
+    if holds_demo != is_demo and Path(folder, FILES[0]).exists() and not overwrite:
+        what = "a demo" if holds_demo else "a fit that no demo wrote"
+        raise InputError(f"{folder} holds {what}. Choose another --out, or add --overwrite.")
 
 
 def bullets(notes: list[str]) -> str:
@@ -77,9 +87,10 @@ class Fit:
         texts = to_json(self.model.record), to_csv(self.subjects), summary
         return {Path(folder) / name: text for name, text in zip(FILES, texts, strict=True)}
 
-    def save(self, folder: str | Path) -> None:
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write model.json, subjects.csv and summary.json."""
-        write_files(self.files(folder))
+        check_folder(folder, overwrite)
+        save(self.files(folder), overwrite)
 
     def _repr_html_(self) -> str:
         from dcm.reporting.templates import summary_html
@@ -113,6 +124,7 @@ def fit(visits: Data, **options: Any) -> Fit:
     result.summary["settings"] = (
         plain(split(options, Reading, Fitting)[0]) | result.summary["settings"]
     )
+    result.summary["subjects_sha256"] = rows_digest(to_csv(result.subjects).encode())
     return result
 
 

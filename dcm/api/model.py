@@ -18,9 +18,10 @@ from dcm.errors import InputError
 from dcm.options.fitting import check_number, split
 from dcm.options.reading import Reading
 from dcm.runtime.checkpoint import resumable
-from dcm.runtime.files import check_writable, write_files
+from dcm.runtime.files import check_writable
 from dcm.runtime.progress import note, watch
 from dcm.store import Record, read_record, to_json
+from dcm.store.outputs import save
 from dcm.tables import (
     LIMITS,
     Data,
@@ -72,8 +73,8 @@ class Model:
     def n_sources(self) -> int:
         return self.record.parameters["shifts"].shape[-1]
 
-    def save(self, path: str | Path) -> None:
-        write_files({Path(path): to_json(self.record)})
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
+        save({Path(path): to_json(self.record)}, overwrite)
 
     def show(self) -> str:
         """The model in words and tables."""

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dcm.api.model import load
-from dcm.runtime.files import write_files
 from dcm.runtime.progress import watch
+from dcm.store.outputs import save
 from dcm.tables import Data
 
 
@@ -15,8 +15,8 @@ from dcm.tables import Data
 class Report:
     html: str
 
-    def save(self, path: str | Path) -> None:
-        write_files({Path(path): self.html})
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
+        save({Path(path): self.html}, overwrite)
 
     def __repr__(self) -> str:
         return f"A report of {len(self.html) / 1e6:.1f} MB. Its save(path) writes the page."

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
     from dcm.results.sweeping import Cell, Sweep
 
 MOST_CELLS = 100_000
+SBATCH_LISTS: dict[str, Callable[[str], list[str]]] = {
+    "setup": str.splitlines,
+    "teardown": str.splitlines,
+    "srun_args": shlex.split,
+}
 Measure = Callable[[Fit, dict[str, Any]], dict[str, Any]]
 
 
@@ -37,6 +43,7 @@ def sweep(
     slurm: int | None = None,
     sbatch: Mapping[str, Any] | None = None,
     measure: Measure | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
     """Fit every combination of settings, and return one row for each.
@@ -61,6 +68,8 @@ def sweep(
         Settings of those jobs.
     measure
         A function of a `Fit` and its place in the grid, which gives more columns as a dict.
+    overwrite
+        Replace a sweep.csv that dcm did not write, and the cells of another sweep.
     options
         The options of `fit` that all cells have.
     """
@@ -80,7 +89,7 @@ def sweep(
     cells = _cells(cohorts, axes, seeds, measure, options)
     from dcm.results.sweeping import Sweep
 
-    plan = Sweep(cells, None if out is None else Path(out).resolve())
+    plan = Sweep(cells, None if out is None else Path(out).resolve(), overwrite)
     plan.check_folder(list(cohorts.values()))
     note(dict.fromkeys(sentence for cell in cells for sentence in _notes(cell)))
     with watch(cells[0].task.options.quiet):
@@ -179,13 +188,17 @@ def _on_slurm(plan: "Sweep", n_jobs: int, sbatch: Mapping[str, Any]) -> pd.DataF
         executor = submitit.SlurmExecutor(plan.folder / "slurm")
     except RuntimeError:
         raise InputError("This machine has no Slurm. Leave out --slurm to fit here.") from None
+    settings = {"job_name": "dcm-sweep", "time": 60, **sbatch}
     try:
-        executor.update_parameters(**{"job_name": "dcm-sweep", "time": 60, **sbatch})
+        for name, to_list in SBATCH_LISTS.items():
+            if isinstance(settings.get(name), str):
+                settings[name] = to_list(settings[name])
+        executor.update_parameters(**settings)
         jobs = executor.map_array(plan.run, range(n_jobs), [n_jobs] * n_jobs)
         for done, job in enumerate(jobs):
             report(f"Slurm jobs: {done} of {n_jobs} done")
             job.result()
-    except (ValueError, submitit.core.utils.UncompletedJobError) as error:
+    except (TypeError, ValueError, submitit.core.utils.UncompletedJobError) as error:
         raise InputError(
             f"Slurm did not finish the sweep. Check --sbatch, and repeat the command. {error}"
         ) from None

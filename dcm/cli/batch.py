@@ -13,6 +13,7 @@ from dcm.cli.flags import flag_of
 from dcm.errors import InputError
 
 POSITIONAL = ("model", "data")
+JOINTS = {"ranges": ":", "entry": ":", "sbatch": "\n"}
 HELP = (
     "Holds `command` (default: fit), its `model` or `data`, and its options under their Python "
     "names. Paths are relative to the file."
@@ -40,7 +41,7 @@ def run(file: Annotated[Path, Parameter(help=HELP)], /) -> None:
 
 
 def _flags(name: str, value: Any) -> Iterator[str]:
-    flag, joint = flag_of(name), ":" if name in ("ranges", "entry") else ","
+    flag, joint = flag_of(name), JOINTS.get(name, ",")
 
     def text(x: Any) -> str:
         return joint.join(map(str, x)) if isinstance(x, list) else str(x)

@@ -1,11 +1,16 @@
 """Each command checks where it will write, calls the Python verb of its name, and writes."""
 
+__lazy_modules__ = ["jax"]
+
 import json
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import pandas as pd
 from cyclopts import Parameter
 
@@ -13,12 +18,13 @@ import dcm
 from dcm.api import backtest as backtests
 from dcm.api import demo as demos
 from dcm.api import fit as fits
-from dcm.cli.flags import with_options
-from dcm.cli.hosts import join_hosts
+from dcm.cli.flags import Command, Whole, with_options
+from dcm.errors import InputError
 from dcm.options.fitting import Fitting
 from dcm.options.protocol import Protocol
 from dcm.options.reading import Reading
-from dcm.runtime.files import check_writable, write_files
+from dcm.runtime.files import is_as_written
+from dcm.store.outputs import check_outputs, save
 from dcm.tables import to_csv
 
 ModelFile = Annotated[Path, Parameter(help="A model.json, or a model saved by Leaspy.")]
@@ -30,31 +36,80 @@ OptionalCsv = Annotated[Path | None, Parameter(help="CSV file to write. Default:
 SET_BY_MODEL = ("features", "ranges", "log", "outcome", "covariates", "event")
 
 
-def _reads_visits(verb: Any) -> Any:
-    return with_options(verb, Reading, without=SET_BY_MODEL)
+def _reads_visits(verb: Any, *more: Any) -> Any:
+    return with_options(verb, *more, Reading, without=SET_BY_MODEL)
 
 
-def _check_out(out: Path | None, *inputs: Path) -> None:
-    """A model may be given as its folder."""
-    check_writable([out] if out else [], [*inputs, *(path / "model.json" for path in inputs)])
+def _replacing(overwrite: bool = False) -> None:
+    """The option of every command that writes.
+
+    Parameters
+    ----------
+    overwrite
+        Replace files that dcm did not write, or that have changed since.
+    """
+
+
+def _writes(command: Callable[..., pd.DataFrame | str]) -> Command:
+    """Check `out` before the command's work, and save there the table or text that it returns."""
+
+    @wraps(command)
+    def writing(
+        *inputs: Path, out: Path | None = None, overwrite: bool = False, **options: Any
+    ) -> None:
+        if out:
+            # Anyone's visits look like simulated ones, so a copy is known by coming out the same.
+            must_wait = command.__name__ == "simulate" and is_as_written(out) is None
+            models = [path / "model.json" for path in inputs]  # one may be given as its folder
+            check_outputs([out], overwrite or must_wait, [*inputs, *models, options.get("at")])
+        result = command(*inputs, out=out, **options)
+        if out:
+            save({out: result if isinstance(result, str) else to_csv(result)}, overwrite)
+            rows = "" if isinstance(result, str) else f"{len(result):,} rows to "
+            print(f"Wrote {rows}{out}.", file=sys.stderr)
+
+    return writing
 
 
 def _checkpoint_beside(out: Path | None) -> dict[str, Any]:
     return {"checkpoint": out and Path(f"{out}.checkpoint.npz")}
 
 
-def _write(out: Path | None, table: pd.DataFrame) -> None:
-    if out:
-        write_files({out: to_csv(table)})
-        print(f"Wrote {len(table):,} rows to {out}.", file=sys.stderr)
-
-
-def _print_and_write(out: Path | None, table: pd.DataFrame) -> None:
+def _printed(table: pd.DataFrame) -> pd.DataFrame:
     print(table.to_string(index=False, float_format="{:.2f}".format))
-    _write(out, table)
+    return table
 
 
-@with_options(dcm.demo)
+def join_hosts(coordinator: str | None = None, hosts: int = 1, host: int = 0) -> bool:
+    """Wait for any other hosts, and say whether this is the one that writes.
+
+    Parameters
+    ----------
+    coordinator
+        ADDRESS:PORT at which the first of several hosts listens for the others.
+    hosts
+        Number of hosts, each of which runs this command.
+    host
+        This host's number, from 0. Host 0 writes the results.
+    """
+    if (coordinator, hosts, host) == (None, 1, 0):
+        return True
+    if not (coordinator and ":" in coordinator and 0 <= host < hosts):
+        raise InputError(
+            "Several hosts need --coordinator ADDRESS:PORT, --hosts N and --host below N."
+        )
+    # Without its own address, the coordinator would listen on every interface.
+    jax.distributed.initialize(
+        coordinator,
+        hosts,
+        host,
+        coordinator_bind_address=coordinator,
+        cluster_detection_method="deactivate",
+    )
+    return host == 0
+
+
+@with_options(_replacing, dcm.demo)
 def demo(
     *,
     out: Annotated[
@@ -72,14 +127,15 @@ def check(data: Data, /, **options: Any) -> None:
     print(dcm.check(data, **options))
 
 
-@with_options(Reading, Fitting, join_hosts)
+@with_options(Reading, Fitting, join_hosts, _replacing)
 def fit(data: Data, /, *, out: Folder, **options: Any) -> None:
-    check_writable([out / name for name in fits.FILES], [data])
+    overwrite = options.pop("overwrite", False)
+    fits.check_folder(out, overwrite, data)
     hosts = {x: options.pop(x) for x in ("coordinator", "hosts", "host") if x in options}
     is_writer = join_hosts(**hosts)
     result = dcm.fit(data, **{"checkpoint": out / "checkpoint.npz"} | options)
     if is_writer:
-        result.save(out)
+        result.save(out, overwrite)
         print(result)
 
 
@@ -93,7 +149,8 @@ def show(
     print(json.dumps(loaded.to_dict(), indent=1) if as_json else loaded.show())
 
 
-@_reads_visits(dcm.report)
+@_reads_visits(dcm.report, _replacing)
+@_writes
 def report(
     model: ModelFile,
     data: Data,
@@ -101,25 +158,24 @@ def report(
     *,
     out: Annotated[Path, Parameter(help="HTML file to write.")],
     **options: Any,
-) -> None:
-    _check_out(out, model, data)
-    dcm.report(model, data, **options).save(out)
-    print(f"Wrote {out}.", file=sys.stderr)
+) -> str:
+    return dcm.report(model, data, **options).html
 
 
-@_reads_visits(dcm.uncertainty)
-def uncertainty(model: ModelFile, data: FittedData, /, *, out: Csv, **options: Any) -> None:
-    _check_out(out, model, data)
-    _write(out, dcm.uncertainty(model, data, **_checkpoint_beside(out) | options))
+@_reads_visits(dcm.uncertainty, _replacing)
+@_writes
+def uncertainty(model: ModelFile, data: FittedData, /, *, out: Csv, **options: Any) -> pd.DataFrame:
+    return dcm.uncertainty(model, data, **_checkpoint_beside(out) | options)
 
 
-@_reads_visits(dcm.personalize)
-def personalize(model: ModelFile, data: Data, /, *, out: Csv, **options: Any) -> None:
-    _check_out(out, model, data)
-    _write(out, dcm.personalize(model, data, **options))
+@_reads_visits(dcm.personalize, _replacing)
+@_writes
+def personalize(model: ModelFile, data: Data, /, *, out: Csv, **options: Any) -> pd.DataFrame:
+    return dcm.personalize(model, data, **options)
 
 
-@_reads_visits(dcm.predict)
+@_reads_visits(dcm.predict, _replacing)
+@_writes
 def predict(
     model: ModelFile,
     data: Data,
@@ -130,25 +186,25 @@ def predict(
     ],
     out: Csv,
     **options: Any,
-) -> None:
-    _check_out(out, model, data, at)
+) -> pd.DataFrame:
     times: Any = at
     with suppress(ValueError):
         times = at if at.exists() else [float(time) for time in str(at).split(",")]
-    _write(out, dcm.predict(model, data, times, **options))
+    return dcm.predict(model, data, times, **options)
 
 
-@_reads_visits(dcm.stage)
-def stage(model: ModelFile, data: Data, /, *, out: Csv, **options: Any) -> None:
-    _check_out(out, model, data)
-    _write(out, dcm.stage(model, data, **options))
+@_reads_visits(dcm.stage, _replacing)
+@_writes
+def stage(model: ModelFile, data: Data, /, *, out: Csv, **options: Any) -> pd.DataFrame:
+    return dcm.stage(model, data, **options)
 
 
-@with_options(dcm.backtest, Reading, Fitting, without=["checkpoint"])
+@with_options(dcm.backtest, _replacing, Reading, Fitting, without=["checkpoint"])
 def backtest(data: Data, /, *, out: Folder, **options: Any) -> None:
-    check_writable([out / name for name in backtests.FILES], [data])
+    overwrite = options.pop("overwrite", False)
+    check_outputs([out / name for name in backtests.FILES], overwrite, [data])
     result = dcm.backtest(data, **options)
-    result.save(out)
+    result.save(out, overwrite)
     print(result)
 
 
@@ -157,13 +213,14 @@ def score(model: ModelFile, data: Data, /, **options: Any) -> None:
     print(json.dumps(dcm.score(model, data, **options)))
 
 
-@with_options(dcm.compare, Reading, Fitting, without=["labels", "checkpoint"])
-def compare(data: Data, /, *, out: OptionalCsv = None, **options: Any) -> None:
-    _check_out(out, data)
-    _print_and_write(out, dcm.compare(data, **options))
+@with_options(dcm.compare, _replacing, Reading, Fitting, without=["labels", "checkpoint"])
+@_writes
+def compare(data: Data, /, *, out: OptionalCsv = None, **options: Any) -> pd.DataFrame:
+    return _printed(dcm.compare(data, **options))
 
 
-@_reads_visits(dcm.lrt)
+@_reads_visits(dcm.lrt, _replacing)
+@_writes
 def lrt(
     model: ModelFile,
     data: FittedData,
@@ -171,46 +228,44 @@ def lrt(
     *,
     out: Annotated[Path | None, Parameter(help="JSON file to write. Default: only print.")] = None,
     **options: Any,
-) -> None:
-    _check_out(out, model, data)
+) -> str:
     result = dcm.lrt(model, data, **_checkpoint_beside(out) | options)
-    if out:
-        write_files({out: json.dumps(result.to_dict(), indent=1) + "\n"})
     print(result)
+    return json.dumps(result.to_dict(), indent=1) + "\n"
 
 
-@_reads_visits(dcm.stability)
+@_reads_visits(dcm.stability, _replacing)
+@_writes
 def stability(
     model: ModelFile, data: FittedData, /, *, out: OptionalCsv = None, **options: Any
-) -> None:
-    _check_out(out, model, data)
-    _print_and_write(out, dcm.stability(model, data, **_checkpoint_beside(out) | options))
+) -> pd.DataFrame:
+    return _printed(dcm.stability(model, data, **_checkpoint_beside(out) | options))
 
 
-@with_options(dcm.simulate)
+@with_options(dcm.simulate, _replacing)
+@_writes
 def simulate(
     model: ModelFile,
     /,
     *,
-    subjects: Annotated[int, Parameter(help="Number of subjects.")],
+    subjects: Annotated[Whole, Parameter(help="Number of subjects.")],
     out: Csv,
     **options: Any,
-) -> None:
-    _check_out(out, model)
-    _write(out, dcm.simulate(model, subjects, **options))
+) -> pd.DataFrame:
+    return dcm.simulate(model, subjects, **options)
 
 
-@with_options(Protocol)
+@with_options(Protocol, _replacing)
+@_writes
 def trial(
     model: ModelFile,
     /,
     *,
     out: Annotated[Path | None, Parameter(help="CSV file for the power at every size.")] = None,
     **options: Any,
-) -> None:
-    _check_out(out, model)
+) -> pd.DataFrame:
     print(result := dcm.trial(model, **options))
-    _write(out, result.curves)
+    return result.curves
 
 
 @with_options(dcm.sweep, Reading, Fitting, without=["checkpoint", "measure"])

@@ -3,14 +3,28 @@
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from typing import Annotated, Any, NamedTuple
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
 from dcm.errors import InputError
 
 Command = Callable[..., None]
+
+
+def _whole(_: type, tokens: Sequence[Token]) -> int:
+    """Cyclopts would round."""
+    text = tokens[0].value
+    with suppress(ValueError):
+        if text.isdecimal() or float(text).is_integer():
+            return int(Decimal(text))
+    raise InputError(f"{tokens[0].keyword} is a whole number, not {text!r}.")
+
+
+Whole = Annotated[int, Parameter(converter=_whole)]
 
 
 def _ends(text: str) -> tuple[float, float]:
@@ -36,6 +50,12 @@ def _settings(text: str) -> list[Any]:
     return list(map(_setting, text.split(",")))
 
 
+def _slurm_setting(text: str) -> Any:
+    """Whatever is not plainly a number or a switch reaches Slurm as it was typed."""
+    is_plain = re.fullmatch(r"0|[1-9][0-9]*|[Tt]rue|[Ff]alse", text)
+    return json.loads(text.lower()) if is_plain else text
+
+
 class Named(NamedTuple):
     """A flag that is repeated to give what in Python is a dict."""
 
@@ -43,7 +63,8 @@ class Named(NamedTuple):
     form: str  # where NAME is in brackets, it may be left out
     parse: Callable[[str], Any] = str
     names_settings: bool = False  # and not columns, whose names may hold anything
-    gathers: bool = False  # a name may come again
+    repeats: str = "(?!)"  # the names that may come again
+    joint: str = ","  # between their values
 
     def read(self, texts: list[str]) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -59,16 +80,16 @@ class Named(NamedTuple):
                 parsed = self.parse(value)
             except ValueError:
                 raise InputError(f"{self.flag} is {self.form}, not {text!r}.") from None
-            if name in found and not self.gathers:
+            if name in found and not re.fullmatch(self.repeats, name):
                 raise InputError(f"{self.flag} is given twice for {name or 'all features'}.")
-            found[name] = f"{found[name]},{parsed}" if name in found else parsed
+            found[name] = f"{found[name]}{self.joint}{parsed}" if name in found else parsed
         return found
 
 
 NAMED = {
     "ranges": Named("--range", "[NAME=]BEST:WORST, as in MMSE=30:0", _ends),
     "outcome": Named("--outcome", "[NAME=]OUTCOME, as in MMSE=censored"),
-    "thresholds": Named("--threshold", "NAME=NUMBER, as in MMSE=24", gathers=True),
+    "thresholds": Named("--threshold", "NAME=NUMBER, as in MMSE=24", repeats=".*"),
     "entry": Named("--entry", "NAME=LOW:HIGH, as in MMSE=20:26 or age=60:", _limits),
     "grid": Named(
         "--grid",
@@ -77,7 +98,12 @@ NAMED = {
         names_settings=True,
     ),
     "sbatch": Named(
-        "--sbatch", "NAME=VALUE, as in partition=cpu or time=60", _setting, names_settings=True
+        "--sbatch",
+        "NAME=VALUE, as in partition=cpu or time=60",
+        _slurm_setting,
+        names_settings=True,
+        repeats="setup|teardown|srun_args",
+        joint="\n",
     ),
 }
 
@@ -117,16 +143,16 @@ def with_options(*sources: Any, without: Iterable[str] = ()) -> Callable[[Comman
 
 def _flag(option: inspect.Parameter, text: str, group: str) -> inspect.Parameter:
     name, is_repeated = option.name, option.name in (*NAMED, "missing")
-    kinds = (kind for kind in (bool, int, float) if option.annotation in (kind, kind | None))
+    kind = next((x for x in (bool, int, float) if option.annotation in (x, x | None)), str)
     flag = Parameter(
         flag_of(name),
         help=" ".join(text.split())
         + (f" Repeat it for several: {NAMED[name].form}." if name in NAMED else ""),
         group=group,
-        allow_leading_hyphen=is_repeated,
+        converter=_whole if kind is int else None,
         show_default=bool(option.default),
     )
-    annotation = Annotated[list[str] if is_repeated else next(kinds, str), flag]  # type: ignore
+    annotation = Annotated[list[str] if is_repeated else kind, flag]  # type: ignore
     return option.replace(
         kind=option.KEYWORD_ONLY, default=option.default or None, annotation=annotation
     )

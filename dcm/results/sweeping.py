@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from dcm.errors import InputError
 from dcm.results.fitting import Result, Task, fit_task
 from dcm.results.replicates import side_by_side
 from dcm.runtime.files import check_writable, write_files
+from dcm.store.outputs import check_outputs, save
 from dcm.tables import to_csv
 
 TABLE, CELLS = "sweep.csv", "cells"
@@ -30,6 +32,12 @@ FIGURES = (
     "n_iterations",
 )
 Row = dict[str, Any]
+
+
+def _header(rows: list[Row]) -> str:
+    """Matches the header of a table of any of these rows."""
+    name = "|".join(f'"?{re.escape(x)}"?' for x in {x for row in rows for x in row})
+    return f"(({name}),)*seed,{','.join(FIGURES)}(,({name}))*"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,20 +65,23 @@ class Cell:
 class Sweep:
     cells: Sequence[Cell]
     folder: Path | None
+    overwrite: bool = False
 
     def check_folder(self, inputs: Sequence[Any]) -> None:
         """A grid may grow, but every cell on disk must belong to it."""
         if self.folder is None:
             return
-        check_writable([self.folder / TABLE, self._path(self.cells[0])], inputs)
-        saved = set((self.folder / CELLS).glob("*.json"))
-        if saved - set(map(self._path, self.cells)) or (
-            (self.folder / TABLE).exists() and not saved
-        ):
+        table, saved = self.folder / TABLE, set(self.folder.glob(f"{CELLS}/{'[0-9a-f]' * 24}.json"))
+        others = saved - set(map(self._path, self.cells))
+        if others and not self.overwrite:
             raise InputError(
                 f"{self.folder} holds a sweep of other data or settings, or from another version "
-                "of dcm. Repeat that sweep's command to resume it, or choose another --out."
+                "of dcm. Repeat that sweep's command, choose another --out, or add --overwrite."
             )
+        check_writable([self._path(self.cells[0])])
+        check_outputs([table], self.overwrite, inputs, _header(self._rows()))
+        for path in others:
+            path.unlink(missing_ok=True)
 
     def run(self, part: int = 0, n_parts: int = 1) -> pd.DataFrame:
         """Fit what this part still lacks. The table has every cell that any part has finished."""
@@ -86,9 +97,13 @@ class Sweep:
         """Parts may end together. Looking again keeps the last one from leaving a stale table."""
         assert self.folder
         written = None
-        while (rows := [row for row in map(self._saved, self.cells) if row]) != written:
-            write_files({self.folder / TABLE: to_csv(pd.DataFrame(written := rows))})
+        while (rows := self._rows()) != written:
+            table = to_csv(pd.DataFrame(written := rows))
+            save({self.folder / TABLE: table}, self.overwrite, _header(rows))
         return pd.DataFrame(rows)
+
+    def _rows(self) -> list[Row]:
+        return [row for row in map(self._saved, self.cells) if row]
 
     def _path(self, cell: Cell) -> Path:
         assert self.folder

@@ -1,10 +1,18 @@
-"""Write results so that a failed or interrupted run leaves the earlier ones whole."""
+"""Write files so that a failed, interrupted or simultaneous run leaves one run's files whole."""
 
+import hashlib
 import os
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from dcm.errors import InputError
+
+if sys.platform != "win32":
+    import fcntl
+
+MARK = "user.dcm.sha256"  # an extended attribute, since a table has no room for a signature
 
 
 def check_writable(paths: Iterable[Path], inputs: Iterable[object] = ()) -> None:
@@ -15,7 +23,8 @@ def check_writable(paths: Iterable[Path], inputs: Iterable[object] = ()) -> None
     sources = [Path(source) for source in inputs if isinstance(source, str | os.PathLike)]
     for path in paths:
         try:
-            obstacle = _obstacle(path.resolve(), sources)
+            with locked(path.parent):
+                obstacle = _obstacle(path.resolve(), sources)
         except (OSError, RuntimeError, ValueError) as error:
             obstacle = str(error)
         if obstacle:
@@ -23,7 +32,7 @@ def check_writable(paths: Iterable[Path], inputs: Iterable[object] = ()) -> None
 
 
 def write_files(contents: Mapping[Path, str | bytes]) -> None:
-    """Write each text as UTF-8. No file is replaced until all of them are on disk."""
+    """Write each text as UTF-8, whoever wrote the file before. All are replaced, or none."""
     check_writable(contents)
     drafts: dict[Path, Path] = {}
     try:
@@ -32,18 +41,62 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             drafts[target] = target.with_name(f".dcm-{os.urandom(8).hex()}.tmp")
             with drafts[target].open("xb") as draft:
-                if target.exists():  # results that were made private stay private
+                with suppress(FileNotFoundError):  # results that were made private stay private
                     drafts[target].chmod(target.stat().st_mode)
-                draft.write(text.encode() if isinstance(text, str) else text)
+                draft.write(content := text.encode() if isinstance(text, str) else text)
                 draft.flush()
+                if sys.platform == "linux":
+                    with suppress(OSError):
+                        os.setxattr(draft.fileno(), MARK, _digest(content))
                 os.fsync(draft.fileno())
-        for path, finished in drafts.items():
-            finished.replace(path)
+        with locked(path.parent):
+            _swap(drafts)
     except OSError as error:
         raise _refusal(path, error.strerror or str(error)) from error
     finally:
         for leftover in drafts.values():
             leftover.unlink(missing_ok=True)
+
+
+def is_as_written(path: Path) -> bool | None:
+    """None if the file has no mark: most copies lose it, and some systems keep none."""
+    if sys.platform == "linux":
+        with suppress(OSError), path.open("rb") as file:
+            return os.getxattr(file.fileno(), MARK) == _digest(file.read())
+    return None
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """A lock on the folder itself leaves no file, and ends with its process."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            with suppress(OSError):
+                stack.callback(os.close, descriptor := os.open(folder, os.O_DIRECTORY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _swap(drafts: dict[Path, Path]) -> None:
+    """Every old file leaves before a new one arrives, so that not even a kill can mix them."""
+    old = {x: drafts[x].with_suffix(".old") for x in drafts if len(drafts) > 1 and x.exists()}
+    with ExitStack() as undo:
+        for source, destination in [*old.items(), *((new, x) for x, new in drafts.items())]:
+            if len(drafts) > 1:
+                undo.callback(_move_back, source, destination)
+            source.replace(destination)
+        undo.pop_all()
+    for path in old.values():
+        path.unlink()
+
+
+def _move_back(source: Path, destination: Path) -> None:
+    if not source.exists():
+        destination.replace(source)
 
 
 def _obstacle(path: Path, sources: list[Path]) -> str | None:

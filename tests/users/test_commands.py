@@ -1,10 +1,13 @@
 """The command line, as INTERFACE promises it."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from dcm import Fitting, InputError
@@ -82,12 +85,19 @@ def test_a_toml_file_describes_a_run(dcm, two_subtypes, tmp_path):
         ("personalize results/model.json visits.csv --out visits.csv", "one of the input files"),
         ("personalize results visits.csv --out results/model.json", "one of the input files"),
         ("simulate results/model.json --subjects 99999999999 --out new.csv", "--subjects"),
+        ("simulate results --subjects 10.6 --out new.csv", "--subjects is a whole number"),
+        ("fit visits.csv --out results --seed 0.5", "--seed is a whole number"),
+        ("fit visits.csv --out results --sources 1.5", "--sources"),
+        ("trial results --endpoint memory --subjects 99.5", "--subjects is a whole number"),
+        ("run half.toml", "--subjects is a whole number"),
+        ("fit visits.csv --out --quiet", "--out"),
         ("predict results/model.json visits.csv --at at.csv --out new.csv", "stranger"),
     ],
 )
 def test_a_refusal_names_its_cause_and_changes_nothing(dcm, two_subtypes, tmp_path, command, cause):
     two_subtypes.save("results")
     (tmp_path / "at.csv").write_text("id,age\nstranger,80\n")
+    Path("half.toml").write_text('command="simulate"\nmodel="results"\nsubjects=10.6\nout="new"')
 
     def files():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
@@ -95,6 +105,74 @@ def test_a_refusal_names_its_cause_and_changes_nothing(dcm, two_subtypes, tmp_pa
     before = files()
     assert cause in dcm(command, status=2)
     assert files() == before
+
+
+@pytest.mark.parametrize(
+    "option", ["--at -2,80", "--at 80 --missing -9,-8", "--at 80 --missing ---"]
+)
+def test_a_value_may_start_with_a_minus(dcm, two_subtypes, option):
+    two_subtypes.save("results")
+    dcm(f"predict results visits.csv {option} --out -apart.csv")
+    dcm(f"predict results visits.csv {'='.join(option.rsplit(maxsplit=1))} --out joined.csv")
+    assert Path("-apart.csv").read_text() == Path("joined.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (MemoryError(), "Out of memory"),
+        (pa.ArrowMemoryError("malloc of size 64 failed"), "Out of memory"),
+        (RuntimeError("RESOURCE_EXHAUSTED: 4 bytes.\nFrames were removed."), "Out of memory"),
+        (OSError(28, "No space left on device"), "No space"),
+    ],
+)
+def test_a_failure_of_the_machine_is_one_line(dcm, monkeypatch, error, words):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr("dcm.api.fit.read_visits", fail)
+    (line,) = dcm("check visits.csv", status=1).splitlines()
+    assert words in line
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("--help", "No space"),
+        ("check visits.csv", "No space"),
+        ("score results visits.csv", "JAX_PLATFORMS=cuda"),
+        (FIT, "JAX_PLATFORMS=cuda"),
+    ],
+)
+def test_a_full_disk_or_an_absent_gpu_is_one_line(dcm, two_subtypes, command, words):
+    two_subtypes.save("results")
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [sys.executable, "-c", "import dcm.cli; dcm.cli.main()", *command.split()],
+            env=os.environ | {"JAX_PLATFORMS": "cuda", "CUDA_VISIBLE_DEVICES": ""},
+            stdout=full,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+    assert done.returncode == 1
+    assert words in done.stderr.splitlines()[-1] and "Traceback" not in done.stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a shell")
+def test_slurm_settings_reach_the_script_as_typed(dcm, tmp_path, monkeypatch):
+    for name in ("sbatch", "srun"):
+        Path(name).write_text("#!/bin/sh\necho Submitted batch job 7\n")
+        Path(name).chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("submitit.SlurmJob.result", lambda _: None)
+    lines = ["module load Python/3.15+MKL", "export A=B,C"]
+    settings = [*(f"setup={x}" for x in lines), "srun_args=--cpu-bind=none", "mail_type=NONE"]
+    flags = [word for setting in settings for word in ("--sbatch", setting)]
+    assert run(["sweep", "visits.csv", "--out=s", "--slurm=1", *flags]) == 0
+    script = next(tmp_path.glob("s/slurm/7*.sh")).read_text()
+    assert {*lines, "#SBATCH --mail-type=NONE"} <= set(script.splitlines())
+    assert " --cpu-bind=none " in script
 
 
 def test_formulas_stay_text_and_read_back(dcm, visits, two_subtypes, tmp_path):
