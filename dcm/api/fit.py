@@ -15,7 +15,7 @@ from dcm.options.reading import Reading
 from dcm.runtime.progress import watch
 from dcm.store import to_json
 from dcm.store.outputs import check_outputs, rows_digest, save
-from dcm.tables import Data, Visits, describe, named_outcomes, read_visits, to_csv
+from dcm.tables import FEWEST_ALIKE, Data, Visits, describe, named_outcomes, read_visits, to_csv
 
 if TYPE_CHECKING:
     from dcm.results.fitting import Result, Task
@@ -170,6 +170,11 @@ def _read_labels(data: Data, reading: Reading, column: str, visits: Visits) -> n
         labelled = read_visits(data, replace(reading, covariates=(column,)))
     except InputError as error:
         raise InputError(f"--labels needs one group for each subject. {error}") from None
+    if labelled.imputed is None or labelled.imputed.any() or not labelled.schema.terms:
+        raise InputError(
+            f"--labels needs one group for each subject, but {column} is missing for some, or has "
+            f"a group of fewer than {FEWEST_ALIKE}. Fill it in, or remove those subjects."
+        )
     groups = labelled.covariates[labelled.locate(visits.ids)]
     return np.unique(groups, axis=0, return_inverse=True)[1]
 

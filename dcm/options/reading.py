@@ -11,6 +11,7 @@ from dcm.errors import InputError
 Pair = tuple[float, float]
 UNITS_PER_YEAR = {"days": 365.25, "weeks": 365.25 / 7, "months": 12.0, "years": 1.0}
 OUTCOMES = ("gaussian", "student", "growing", "censored", "censored-growing", "binary", "ordinal")
+_LISTS = ("features", "ignore", "log", "covariates", "event", "long", "keep_extremes")
 
 
 class Named(Protocol):
@@ -27,11 +28,14 @@ class Reading:
     Parameters
     ----------
     id
-        Column of subject ids. Default: one with a usual name, such as id or subject.
+        Column of subject ids. Default: one with a usual name, such as id or subject. Where sites
+        reuse ids, give both columns: site,id.
     time
         Column of visit ages, times or dates. Default: one with a usual name, such as age or time.
     features
         Columns to model. Default: the numeric columns that change from visit to visit.
+    ignore
+        Columns to leave unread.
     ranges
         Best and worst value, of every feature or by name. Default: estimated.
     missing
@@ -47,18 +51,22 @@ class Reading:
     event
         The columns TIMECOL,STATUSCOL: the time of an event or of censoring, counted as the visits'
         times are, and a status that is 0 if censored and otherwise names the cause.
+    censored
+        The statuses that mean censored. Default: 0, or a word such as alive.
     birth_date
         Column of birth dates, when visits are dated.
     entry_age
-        Column of ages at entry in years, when time is counted from entry.
+        Column of ages at entry in years, when visits are dated or counted from entry.
     time_unit
         Unit of the time since entry: days, weeks, months or years.
     long
         The columns NAME,VALUE of a table with one row per measurement.
+    wide
+        The table has one row per subject, and the number in each column's name is its time.
     keep_extremes
         Columns whose extreme values are real, and not typing errors or missing codes.
     encoding
-        Encoding of a text file, such as cp1252 or utf-16. Default: UTF-8.
+        Encoding of a text file, such as cp1252. Default: UTF-8, or UTF-16 if it is marked so.
     decimal
         Decimal mark, a point or a comma. Needed only where the numbers leave it open.
     date_format
@@ -70,16 +78,19 @@ class Reading:
     id: str | None = None
     time: str | None = None
     features: Sequence[str] = ()
+    ignore: Sequence[str] = ()
     ranges: Pair | Mapping[str | None, Pair] | None = None
     missing: Sequence[str | float] = ()
     log: Sequence[str] = ()
     outcome: str | Named | Mapping[str | None, str | Named] | None = None
     covariates: Sequence[str] = ()
     event: Sequence[str] = ()
+    censored: Sequence[str] = ()
     birth_date: str | None = None
     entry_age: str | None = None
     time_unit: str | None = None
     long: Sequence[str] = ()
+    wide: bool = False
     keep_extremes: Sequence[str] = ()
     encoding: str | None = None
     decimal: str | None = None
@@ -96,8 +107,15 @@ class Reading:
                 value = _outcomes(value)
             elif option == "missing":
                 value = _codes(value)
-            elif option in ("features", "log", "covariates", "event", "long", "keep_extremes"):
+            elif option == "censored":
+                value = _names(",".join(map(str, _listed(value))), flag)
+            elif option in _LISTS:
                 value = _names(value, flag)
+            elif option == "id" and isinstance(value, list | tuple):
+                value = ",".join(_names(value, flag))
+            elif option == "wide":
+                if not isinstance(value, bool):
+                    raise InputError(f"{flag} is True or False, not {value!r}.")
             elif not isinstance(value, str | None):
                 raise InputError(f"{flag} takes text, not {value!r}.")
             object.__setattr__(self, option, value)
@@ -110,6 +128,10 @@ class Reading:
             raise InputError("--long takes two columns, as in --long NAME,VALUE.")
         if len(self.event) not in (0, 2):
             raise InputError("--event takes two columns, as in --event TIMECOL,STATUSCOL.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"--encoding {self.encoding} is unknown. Try cp1252.") from None
         if self.birth_date and self.entry_age:
             raise InputError("Give --birth-date for dated visits or --entry-age, but not both.")
 

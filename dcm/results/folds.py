@@ -6,7 +6,15 @@ import numpy as np
 import pandas as pd
 
 from dcm.options.reading import Reading
-from dcm.tables import Schema, Visits, named_outcomes, read_new_visits, read_visits, to_frame
+from dcm.tables import (
+    FEWEST_ALIKE,
+    Schema,
+    Visits,
+    named_outcomes,
+    read_new_visits,
+    read_visits,
+    to_frame,
+)
 
 
 def is_later(visits: Visits, first: int) -> np.ndarray:
@@ -30,7 +38,8 @@ def read_training(visits: Visits, reading: Reading) -> Visits:
     features = [feature for feature, kept in zip(schema.features, varies, strict=True) if kept]
     names, asked = [f.name for f in features], named_outcomes(reading, schema.names)
     covariates = dict.fromkeys(term.column for term in schema.terms)
-    has_events = visits.events is not None and visits.events[:, 1].any()
+    causes = np.empty(0, int) if visits.events is None else visits.events[:, 1].astype(int)
+    event = schema.event if (np.bincount(causes)[1:] >= FEWEST_ALIKE).any() else None
     afresh = Reading(
         id=schema.id,
         time=schema.time,
@@ -39,7 +48,8 @@ def read_training(visits: Visits, reading: Reading) -> Visits:
         log=[f.name for f in features if f.log],
         outcome={f.name: asked.get(f.name, f.outcome) for f in features if f.asked},
         covariates=[name for name in covariates if table[name].nunique() > 1],
-        event=(schema.event.time, schema.event.status) if schema.event and has_events else (),
+        event=(event.time, event.status) if event else (),
+        censored=event.censored if event else (),
         keep_extremes=list(table.columns),  # the whole table has been screened
     )
     return read_visits(table, afresh)
@@ -63,5 +73,5 @@ def read_held_out(known: Visits, schema: Schema) -> Visits:
         time, status = whole[schema.event.time], whole[schema.event.status]
         happened = status.isin(schema.event.causes) & (time <= last)
         table[schema.event.time] = time.where(happened, last)
-        table[schema.event.status] = status.where(happened, "0")
+        table[schema.event.status] = status.where(happened, schema.event.censored[0])
     return read_new_visits(table, schema, Reading(keep_extremes=list(table.columns)))

@@ -6,9 +6,29 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
+from typing import Any
 
 from dcm.errors import InputError
 from dcm.tables.wording import listed, unescape
+
+# Usual names, as patterns for `is_called`. In a tuple, the likeliest come first.
+ID_NAMES = (
+    "id",
+    "subject|usubjid",
+    "(subj|subject|patient|pat|participant|person|pt)(id|number|no|code)?|rid|eid",
+    "recordid",
+)
+DATE_NAME = "(visit|exam|assessment)?date|dateof(visit|exam|assessment)"
+TIME_NAMES = (
+    "age",
+    "time",
+    "(visit)?age(atvisit)?(in)?(days?|weeks?|months?|years?|yrs?|y)?",
+    "(visit)?time(in)?(days?|weeks?|months?|years?|yrs?|y)?",
+    DATE_NAME,
+    "(day|week|month|year)s?((since|from)(entry|baseline))?",
+)
+VISIT_NAME = "(visit|vis|wave|session|timepoint)(id|number|num|no|code|day|week|month|year)?"
+BIRTH_NAME = "birth(date|day)?|dateofbirth|dob|born"
 
 
 @lru_cache(maxsize=4096)
@@ -17,8 +37,12 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_\u0300-\u036f]", "", unicodedata.normalize("NFKD", name).casefold())
 
 
-def is_called(name: str, pattern: str) -> bool:
-    return re.fullmatch(pattern, re.sub(r"\W", "", fold(name))) is not None
+def is_called(name: str, *patterns: str) -> bool:
+    return re.fullmatch("|".join(patterns), re.sub(r"\W", "", fold(name))) is not None
+
+
+def first_called(names: Iterable[str], *patterns: str) -> str | None:
+    return next((name for name in names if is_called(name, *patterns)), None)
 
 
 def tidy_header(cells: Iterable[object]) -> list[str]:
@@ -59,13 +83,21 @@ def require_all(
     return found
 
 
+def by_feature(given: Any, names: Collection[str], flag: str) -> dict[str, Any]:
+    """An option's value for each feature that has one. The key "" stands for all of them."""
+    named = dict(given or {})
+    values = dict.fromkeys(names, named.pop("")) if "" in named else {}
+    found = require_all(list(named), names, flag, "feature")
+    return values | dict(zip(found, named.values(), strict=True))
+
+
 @dataclass(frozen=True)
 class Role:
-    """A part that one column plays, and the ways to find that column."""
+    """A part that a column plays, and the ways to find that column."""
 
     flag: str
     noun: str
-    usual: tuple[str, ...]  # patterns of names, the likeliest first
+    usual: tuple[str, ...]
     given: str | None = None  # by the user
     remembered: tuple[str, ...] = ()  # by a model
 
@@ -79,51 +111,26 @@ class Role:
                 return found
         return []
 
+    def parts(self, names: Collection[str]) -> list[str]:
+        """The columns of a name such as site,id, if the table has them all and not the whole."""
+        whole = self.given or next(iter(self.remembered), "")
+        found = [match(part, names) or "" for part in whole.split(",")]
+        return found if all(found) and not match(whole, names) else []
+
     def find(self, names: Collection[str]) -> str:
         if self.given:
             return require(self.given, names, self.flag)
-        found = self.candidates(names)
-        if len(found) == 1:
+        if len(found := self.candidates(names)) == 1:
             return found[0]
         if found:
             raise InputError(
                 f"{listed(found)} could each hold {self.noun}. Choose with {self.flag}."
             )
         expected = f" (the model's is {self.remembered[0]})" if self.remembered else ""
+        wide = " If each row holds all of a subject's visits, pass --wide." * (
+            self.flag == "--time"
+        )
         raise InputError(
             f"Found no column of {self.noun}{expected} among {listed(names, most=30) or 'none'}. "
-            f"Name it with {self.flag}."
+            f"Name it with {self.flag}.{wide}"
         )
-
-
-ID = Role(
-    "--id",
-    "subject ids",
-    (
-        "id",
-        "subject",
-        "(u?subj|subject|patient|pat|participant|person|pt)(id|number|no|code)?|rid|eid",
-    ),
-)
-DATE_NAME = "(visit|exam|assessment)?date|dateof(visit|exam|assessment)"
-TIME = Role(
-    "--time",
-    "visit times",
-    (
-        "age",
-        "time",
-        "(visit)?age(atvisit)?(in)?(days?|weeks?|months?|years?|yrs?|y)?",
-        "(visit)?time(in)?(days?|weeks?|months?|years?|yrs?|y)?",
-        DATE_NAME,
-        "(day|week|month|year)s?((since|from)(entry|baseline))?",
-    ),
-)
-BIRTH = Role("--birth-date", "birth dates", ("birth(date|day)?|dateofbirth|dob|born",))
-MEASURE = Role(
-    "--long",
-    "measurement names",
-    (
-        "(feature|variable|measure|measurement|test|parameter|(bio)?marker|item|outcome)(name)?|name",
-    ),
-)
-VALUE = Role("--long", "measured values", ("value|result|score",))

@@ -49,20 +49,23 @@ def to_frame(visits: Visits) -> pd.DataFrame:
     side = np.zeros(visits.values.shape, np.int8) if visits.side is None else visits.side
     for feature, unit, sides in zip(schema.features, visits.values.T, side.T, strict=True):
         columns[feature.name] = _cells(feature, unit, sides * feature.direction)
-    for name in dict.fromkeys(term.column for term in schema.terms):
+    for name in schema.covariates:
         terms = [term for term in schema.terms if term.column == name]
-        scaled = visits.covariates[:, [term.column == name for term in schema.terms]]
-        given = scaled * terms[0].scale + [term.centre for term in terms]
+        own = [term.column == name for term in schema.terms]
+        given = visits.covariates[:, own] * terms[0].scale + [term.centre for term in terms]
         if terms[0].level is None:
             columns[name] = _rounded(given[subject, 0], abs(terms[0].centre) + terms[0].scale)
         else:
             levels = np.array([terms[0].reference, *(term.level for term in terms)])
             chosen = (given > 0.5) @ np.arange(1, len(levels))
             columns[name] = pd.Categorical(levels[chosen[subject]])
+        if visits.imputed is not None:
+            columns[name][visits.imputed[subject, own.index(True)]] = np.nan
     if schema.event and visits.events is not None:
         time, cause = visits.events[subject].T
+        statuses = np.array([schema.event.censored[0], *schema.event.causes])
         columns[schema.event.time] = time
-        columns[schema.event.status] = np.array(["0", *schema.event.causes])[cause.astype(int)]
+        columns[schema.event.status] = statuses[cause.astype(int)]
     return pd.DataFrame(columns)
 
 
@@ -107,15 +110,8 @@ def to_csv(frame: pd.DataFrame) -> str:
 def digest(visits: Visits) -> str:
     """A hash of the data as they were read, whatever the file's form and the order of its rows."""
     ordered, found = visits.take(visits.order_by_data()), hashlib.sha256()
-    for x in (
-        ordered.subject,
-        ordered.times,
-        ordered.values,
-        ordered.side,
-        ordered.covariates,
-        ordered.events,
-    ):
-        found.update(b"" if x is None else x.tobytes())
+    for name in ("subject", "times", "values", "side", "covariates", "events"):
+        found.update(b"" if (x := getattr(ordered, name)) is None else x.tobytes())
     scales = [
         (f.name, f.best, f.worst, f.declared, f.log, f.outcome) for f in visits.schema.features
     ]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from dcm.tables.ids import as_text
+from dcm.tables.cells import as_text
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,12 @@ class Feature:
         ends = ((self.floor, -1, "floor"), (self.ceiling, 1, "ceiling"))
         return [(bound, outward, word) for bound, outward, word in ends if bound is not None]
 
+    @property
+    def known_range(self) -> tuple[float, float]:
+        """What was declared or fitted. With no declared range, any value nearer to 0 is real."""
+        ends = [self.best, self.worst, self.low, self.high, None if self.declared else 0]
+        return min(x for x in ends if x is not None), max(x for x in ends if x is not None)
+
     def bounded(self, values: ArrayLike) -> np.ndarray:
         """The values, moved within the feature's bounds by a map that keeps their order."""
         values = np.asarray(values, float)
@@ -71,7 +77,7 @@ class Feature:
             return self.bounded(values)
         low, high = self.bounded([-1e15, 1e15])
         low = max(low, 1) if self.log else low
-        return np.clip(np.round(values), np.ceil(low), np.floor(high)) + 0.0
+        return np.clip(np.round(np.asarray(values, float)), np.ceil(low), np.floor(high)) + 0.0
 
     def transform(self, values: ArrayLike) -> np.ndarray:
         """The values on the scale that is modelled, before the range is applied."""
@@ -120,6 +126,7 @@ class Term:
     reference: str | None
     centre: float
     scale: float
+    has_rare: bool = False  # some levels were too rare to be stored, so an unknown one is no slip
 
     @property
     def lower_code(self) -> int | None:
@@ -135,6 +142,8 @@ class Event:
     time: str
     status: str
     causes: tuple[str, ...]
+    censored: tuple[str, ...] = ("0",)
+    has_rare: bool = False  # as for a `Term`
 
 
 @dataclass(frozen=True)
@@ -154,6 +163,12 @@ class Schema:
     last_time: float | None = None
     terms: tuple[Term, ...] = ()
     event: Event | None = None
+    wide: bool = False  # times are the numbers in the columns' names
+    running_age: bool = False  # `entry_age` is in fact a rough age at each visit
+
+    @property
+    def covariates(self) -> list[str]:
+        return list(dict.fromkeys(term.column for term in self.terms))
 
     @property
     def names(self) -> list[str]:
@@ -188,13 +203,15 @@ class Visits:
     ids: pd.Index  # (n,) the user's own ids
     subject: np.ndarray  # (v,) index into ids
     times: np.ndarray  # (v,)
-    values: np.ndarray  # (v, d) on the unit scale; NaN is missing, and no row is wholly so
+    values: np.ndarray  # (v, d) on the unit scale; NaN is missing
     notes: tuple[str, ...] = ()
     origins: np.ndarray | None = None  # (n,) birth date or age at entry, where ages came from one
     # (v, d) on the unit scale, the true value is at or above (1), at or below (-1), or exact (0)
     side: np.ndarray | None = None
     covariates: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # (n, x), by term
     events: np.ndarray | None = None  # (n, 2) time on the model's clock, and cause (0 is censored)
+    imputed: np.ndarray | None = None  # (n, x) the covariates that were not known, and are 0
+    date_order: str | None = None  # of day and month, where the table's dates showed it
 
     def __post_init__(self) -> None:
         if not self.covariates.size:
@@ -242,19 +259,12 @@ class Visits:
         return self._part(subjects, counts, np.flatnonzero(mask))
 
     def _part(self, subjects: np.ndarray, counts: np.ndarray, rows: np.ndarray) -> Self:
-        subject, values = np.repeat(np.arange(len(subjects)), counts), self.values[rows]
-        side = None if self.side is None else self.side[rows]
-        return replace(
-            self,
-            ids=self.ids[subjects],
-            subject=subject,
-            times=self.times[rows],
-            values=values,
-            origins=None if self.origins is None else self.origins[subjects],
-            side=side,
-            covariates=self.covariates[subjects],
-            events=None if self.events is None else self.events[subjects],
-        )
+        index = dict.fromkeys(["ids", "origins", "covariates", "events", "imputed"], subjects)
+        index |= dict.fromkeys(["times", "values", "side"], rows)
+        parts = {
+            name: x[at] for name, at in index.items() if (x := getattr(self, name)) is not None
+        }
+        return replace(self, subject=np.repeat(np.arange(len(subjects)), counts), **parts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,187 +1,253 @@
-"""Refuse values and times that would spoil a fit unseen, and note the doubtful ones."""
+"""Refuse the missing codes, slips and other units that would spoil a fit unseen.
 
-from itertools import islice
+Real measurements thin out gradually, however skewed they are. So these tests look for a gap
+between some values and the rest, and none rests on the distance from the mean.
+"""
+
+import re
 
 import numpy as np
 
 from dcm.errors import InputError
 from dcm.options.reading import Pair
-from dcm.tables.extremes import Tally, fences, fences_around, find_codes
-from dcm.tables.features import Columns
-from dcm.tables.rows import Rows
+from dcm.tables.features import FEWEST_CHANGES, MOST_CODES, Column, Tally
+from dcm.tables.rows import SAMPLE, Rows
 from dcm.tables.schema import Feature, Schema
-from dcm.tables.wording import listed, number, option
+from dcm.tables.wording import if_real, listed, number, option
+
+FEWEST_PILED = 3  # equal values, to be no coincidence
+MOST_STRAYS = 0.03  # of a column's values; more are its noise
+_CODE = re.compile(r"-\d|-?(9+[5-9]?|8+|7+)|-?99+\.9+|-10+")
 
 
-def check_codes(
-    rows: Rows, columns: Columns, tallies: dict[str, Tally], known: dict[str, Pair]
-) -> None:
-    """One message for all of the columns in `tallies`, since they tend to share their codes."""
-    found = {name: find_codes(tally, known.get(name)) for name, tally in tallies.items()}
-    found = {name: codes for name, codes in found.items() if codes}
-    if found:
+def check_codes(columns: list[Column], known: dict[str, Pair]) -> None:
+    """One message for all of the columns, since they tend to share their codes."""
+    screened = (x.exact for x in columns if not x.rows.table.keeps(x.name))
+    if found := {x: own for x in screened if (own := find_codes(x, known.get(x.name)))}:
         codes = [f"{code:.7g}" for code in sorted(set().union(*found.values()))]
         flags = " ".join(option("--missing", code) for code in codes)
-        places = (
-            f"{name} on {rows.table.cite(rows.position[np.isin(columns[name], own)], name)}"
-            for name, own in found.items()
+        places = "; ".join(
+            f"{x.name} on {x.rows.table.cite(x.rows.position[np.isin(x.values, own)], x.name)}"
+            for x, own in list(found.items())[:8]
         )
         raise InputError(
             f"{listed(codes)} {'look' if codes[1:] else 'looks'} like a code for a missing value, "
-            f"in {'; '.join(islice(places, 8))}. If so, pass {flags}. " + if_real(",".join(found))
+            f"in {places}. If so, pass {flags}. {if_real(','.join(x.name for x in found))}"
         )
 
 
-def check_positive(rows: Rows, name: str, values: np.ndarray) -> None:
-    if (faulty := values <= 0).any():
-        raise InputError(
-            f"{cited_cells(rows, name, values, faulty)}, but its log scale needs values above 0. "
-            "Correct them, declare them with --missing, or fit without --log for this feature."
-        )
+def find_codes(column: Column, known: Pair | None) -> list[float]:
+    """Values like -4 or 999 that stand apart from the rest, and from the `known` real ones."""
+    levels, counts = column.tally.levels, column.tally.counts
+    first, last = 0, len(levels) - 1
+    # Whatever its digits, a value that piles up far from the rest is a code, or else a limit.
+    first += _pile_gap(column.tally.mirrored()) > 1
+    last -= _pile_gap(column.tally) > 1 and not has_limit(column.tally)
+    while first <= last and _CODE.fullmatch(f"{levels[first]:.7g}"):
+        first += 1
+    while first <= last and _CODE.fullmatch(f"{levels[last]:.7g}"):
+        last -= 1
+    real = [*(levels[[first, last]] if first <= last else ()), *(known or ())]
+    if len(set(real)) < 2 or not levels.size:
+        return []
+    low, high = min(real), max(real)
+
+    def stands_apart(k: int | np.integer, gap: float) -> bool:
+        # The next step of a short scale is no gap, and a lone value needs a wider one than a pile.
+        share = 0.25 if known or counts[k] >= FEWEST_PILED else 1.0
+        return gap > max(share * (high - low), 0 if known else 2)
+
+    codes: list[float] = []
+    for k in np.flatnonzero(levels > high):
+        if stands_apart(k, levels[k] - high):
+            codes += levels[k:].tolist()
+            break
+        high = levels[k]
+    below = np.flatnonzero(levels < low)[::-1]
+    # A score that is never negative does not run on through zero. A scale such as -2 to 2 does,
+    # and so does noise that overshoots both ends of a known range.
+    centred = high > known[1] if known else high <= -3 * levels[0]
+    centred &= (np.diff(levels[: (len(below) if known else first) + 1]) == 1).all()
+    for k in below:
+        if stands_apart(k, low - levels[k]) or (levels[k] < 0 <= low and not centred):
+            return sorted(codes + levels[: k + 1].tolist())
+        low = levels[k]
+    return codes
 
 
-def check_wild(rows: Rows, name: str, values: np.ndarray, tally: Tally, log: bool) -> None:
-    """For a feature with no declared range."""
+def _pile_gap(tally: Tally) -> float:
+    """The gap below a pile at the top, in widths of the rest; 0 if there is no pile."""
+    levels = tally.levels
+    is_piled = len(levels) >= MOST_CODES and tally.counts[-1] >= FEWEST_PILED
+    return float(levels[-1] - levels[-2]) / float(levels[-2] - levels[0]) if is_piled else 0.0
+
+
+def has_limit(tally: Tally) -> bool:
+    """Whether a pile above the rest is a limit, as 300 seconds is. Codes are 99 or 100."""
+    is_apart = 0.25 < _pile_gap(tally) < 5
+    return is_apart and bool(re.fullmatch(r"(?!10+$)[1-9]\d*0", number(tally.levels[-1])))
+
+
+def check_values(column: Column, known: Pair | None, log: bool, robust: bool) -> None:
+    """For a feature to be fitted. A `robust` outcome expects outliers."""
+    if known:
+        check_range(column, known, 0.25, "its declared", robust)
+        if np.abs(column.tally.levels).max() <= 1.2 and known[1] >= 20 and not log:
+            fault = f"like shares, but its declared range is {_span(known)}. Correct the --range"
+            column.refuse(~np.isnan(column.values), fault)
+    elif not robust:
+        check_wild(column, log)
+    if not robust and len(column.tally.levels) > MOST_CODES and _strays(column.head(), log).any():
+        fault = "far from the subject's other visits. Correct it, or declare it with --missing"
+        column.refuse(_strays(column, log), fault)
+
+
+def check_wild(column: Column, log: bool) -> None:
+    """For a column with no declared range."""
+    values, tally = column.values, column.tally
     fractions, between, large = np.diff(np.searchsorted(tally.levels, [0, 1.1, 4, np.inf])).tolist()
     if min(fractions, large) >= max(10, 5 * between):
-        rows.note(f"{name} has values up to 1 and others over 4, but few between. Check its unit.")
+        column.refuse(values < 1.1, "but others are over 4 and few between. Give all in one unit")
     scale = np.log if log else np.asarray
-    tally, scaled = Tally(scale(tally.levels), tally.counts), scale(values)
-    doubtful = fences(tally, 1, 3)
-    if doubtful == (tally.levels[0], tally.levels[-1]):
-        return
-    if (wild := _outside(scaled, fences(tally, 3, 10))).any():
-        raise InputError(
-            f"{cited_cells(rows, name, values, wild)}, far from its other values "
-            f"({_span(values[~wild])}). Correct it, or declare it with --missing. {if_real(name)}"
-        )
-    far = _outside(scaled, doubtful)
-    rows.note(
-        f"{cited_cells(rows, name, values, far)}, apart from the rest ({_span(values[~far])})."
+    tally = Tally(scale(tally.levels), tally.counts)
+    if _outside(tally.levels, ends := _fences(tally, 3, 10)).any():
+        rest = _span(values[~(wild := _outside(scale(values), ends))])
+        column.refuse(wild, f"far from its other values ({rest}). Correct it, or pass --missing")
+
+
+def _strays(column: Column, log: bool) -> np.ndarray:
+    """The few values that leave their subject's course by far more than any other does."""
+    rows, values, strays = column.rows, column.exact.values, np.zeros(len(column.values), bool)
+    # Repeats that disagree have a note of their own.
+    judged = ~(np.isnan(values) | rows.is_repeat | np.roll(rows.is_repeat, -1))
+    seen = np.flatnonzero(
+        judged & (not has_limit(column.tally) or values < column.tally.levels[-1])
     )
+    same, wait = rows[seen].is_return[1:], np.diff(rows.times[seen])
+    if same.sum() < FEWEST_CHANGES:
+        return strays
+    change = np.diff(np.log(values[seen]) if log else values[seen])
+    change = np.where(same, change / np.maximum(1, wait / np.median(wait[same])), np.nan)
+    before, after, size = np.r_[np.nan, change], np.r_[-change, np.nan], np.abs(change[same])
+    excursion = np.nan_to_num(np.fmax(np.fmin(before, after), np.fmin(-before, -after)))
+    most = max(4, int(MOST_STRAYS * len(seen)))
+    farthest, rank, rest = (
+        np.argsort(-excursion)[:most],
+        np.full(len(seen), most),
+        np.zeros(most + 1),
+    )
+    rank[farthest] = np.arange(most)
+    np.maximum.at(rest, np.minimum(rank[1:], rank[:-1])[same], size)
+    rest = np.maximum.accumulate(rest[::-1])[-2::-1]  # the largest change but for the k farthest
+    # Normal noise has changes of up to 5 times their median. A longer tail needs a wider gap.
+    apart = excursion[farthest] * np.median(size) > rest * np.maximum(
+        2 * np.median(size), rest / 2.5
+    )
+    if apart.any():
+        chosen, is_inner = rank <= np.flatnonzero(apart)[-1], ~np.isnan(before + after)
+        beside = np.roll(chosen & is_inner, 1) | np.roll(chosen & is_inner, -1)
+        strays[seen] = chosen & (is_inner | ~beside)
+    return strays
 
 
-def check_range(
-    rows: Rows,
-    name: str,
-    values: np.ndarray,
-    tally: Tally,
-    known: Pair,
-    slack: float,
-    whose: str,
-    robust: bool,
-) -> None:
-    """Noise may carry values past the `known` range: by a gap of up to `slack` times its width.
+def check_range(column: Column, known: Pair, slack: float, whose: str, robust: bool) -> None:
+    """Noise may carry values past the `known` range: by a gap of up to `slack` times its width."""
+    tally, gap = column.tally, slack * (known[1] - known[0])
 
-    A `robust` outcome expects outliers, so only a column on another scale is refused.
-    """
-    margin = 2 * slack * (known[1] - known[0])
-    ends = (known[0] - margin, known[1] + margin)
+    def reach(levels: np.ndarray, edge: float) -> float:
+        trail = np.r_[edge, levels[levels > edge]]
+        breaks = np.diff(trail) > gap + 3 * (trail[:-1] - edge)
+        return np.inf if robust else trail[breaks.argmax() if breaks.any() else -1]
+
+    ends = (known[0] - 2 * gap, known[1] + 2 * gap)
     if tally.counts[_outside(tally.levels, ends)].sum() <= 0.25 * tally.counts.sum():
-        ends = (-np.inf, np.inf) if robust else fences_around(tally, known, slack)
-    if _outside(tally.levels, ends).any():
-        raise InputError(
-            f"{cited_cells(rows, name, values, _outside(values, ends))}, outside {whose} range "
-            f"({_span(np.array(known))}). Check the scale, correct the cells or declare them with "
-            f"--missing. {if_real(name)}"
-        )
+        ends = -reach(tally.mirrored().levels, -known[0]), reach(tally.levels, known[1])
+    fault = f"outside {whose} range ({_span(known)}). Check the scale, or declare it with --missing"
+    column.refuse(_outside(column.values, ends), fault)
 
 
-def check_on_scale(
-    rows: Rows, name: str, values: np.ndarray, tally: Tally, known: Pair, feature: Feature
-) -> None:
-    """For new visits. With no declared range, `known` is only what one cohort happened to show."""
-    slack = 10.0 if feature.log else 0.5 if feature.declared else 1.0
-    check_range(
-        rows, name, values, tally, known, slack, "the model's", feature.outcome == "student"
-    )
-    # Scores divided by their maximum fall inside the model's range, at one end of it.
-    fractions = np.count_nonzero(tally.levels % 1)
-    if abs(feature.median or 0) >= 5 and fractions >= 3 and np.abs(tally.levels).max() <= 1.2:
-        raise InputError(
-            f"{name} runs from {_span(tally.levels)}, but was typically {feature.median:g} in the "
-            f"model's data. Give it on the model's scale. {if_real(name)}"
-        )
+def check_on_scale(column: Column, feature: Feature) -> None:
+    """For new visits. With no declared range, a patient may be far beyond the fitted cohort."""
+    known, median, levels = feature.known_range, feature.median or 0, column.tally.levels
+    is_skewed = median - known[0] < (known[1] - known[0]) / 4
+    slack = 10 if feature.log else 0.5 if feature.declared else 4 if is_skewed else 1
+    check_range(column, known, slack, "the model's", feature.outcome == "student")
+    # Scores divided by their maximum, and kilograms for grams, fall within the range.
+    n_fractions, top = np.count_nonzero(levels % 1), np.abs(levels).max(initial=0)
+    is_share = abs(median) >= 5 and n_fractions >= 3 and top <= 1.2
+    if is_share or (n_fractions and 20 * top < (feature.low or 0) and not feature.declared):
+        fault = f"but was typically {median:g} in the model's data. Give it on the model's scale"
+        column.refuse(~np.isnan(column.values), fault)
+    # Bounds that the user declared were allowed to be passed in the fit, too.
+    for bound, outward, word in () if feature.asked and feature.declared else feature.bounds:
+        excess = feature.to_unit(column.values) - feature.to_unit(bound)
+        fault = f"beyond the model's {word} of {number(bound)}, at which it would be censored"
+        column.refuse(outward * feature.direction * excess > 0.02, fault)
 
 
 def check_times(rows: Rows) -> None:
     """Rows are in order of subject and time."""
-    tally, name = Tally.of(rows.times), rows.clock.name
-    wild = _outside(rows.times, fences(tally, 1.5))
-    n_wild, visits = (
-        np.bincount(rows.subject[wild], minlength=len(rows.ids)),
-        np.bincount(rows.subject),
-    )
+    times = Column(rows, rows.clock.name, rows.times)
+    wild = _outside(rows.times, _fences(times.tally, 1.5, 1.5))
+    n_wild, visits = np.bincount(rows.subject, wild), np.bincount(rows.subject)
     if 0 < np.count_nonzero(n_wild) < 0.75 * len(visits):  # what most subjects have is the schedule
         # A subject who is unusually young at every visit is likelier to be real than one visit is.
         throughout = ((n_wild == visits) & (visits > 1))[rows.subject]
         slips = wild & ~throughout & ((wild.sum() <= max(2, 0.02 * len(wild))) | (rows.times <= 0))
-        if (faulty := slips | _outside(rows.times, fences(tally, 5))).any():
-            raise InputError(
-                f"{cited_cells(rows, name, rows.times, faulty)}, far from the other visits "
-                f"({_span(rows.times[~wild])}). Correct it, leave it blank or declare it with "
-                f"--missing. {if_real(rows.clock.column)}"
-            )
-        rows.note(f"{cited_cells(rows, name, rows.times, wild)}, far from the other visits.")
+        fault = f"far from the other visits ({_span(rows.times[~wild])})"
+        slips |= _outside(rows.times, _fences(times.tally, 5, 5))
+        times.refuse(slips, f"{fault}. Correct it, leave it blank or declare it with --missing")
+        rows.note(f"{times.cite(wild)}, {fault}.")
     waits = np.diff(rows.times) * rows.is_return[1:]
     if np.count_nonzero(waits) >= 50:
-        long = np.flatnonzero(waits > 6 * np.quantile(waits[waits > 0], 0.98))
+        long = np.flatnonzero(waits > 6 * np.quantile(waits[waits > 0][:SAMPLE], 0.98))
         if long.size:
-            rows.note(
-                f"Check {name} on {rows.cite(np.union1d(long, long + 1))}: these visits are much "
-                "further apart than is usual in this cohort."
-            )
+            where = rows.cite(np.union1d(long, long + 1))
+            rows.note(f"The visits on {where} are much further apart than is usual in this cohort.")
 
 
-def times_off_clock(rows: Rows, schema: Schema) -> np.ndarray:
-    """The rows whose times are far from all of those that the model was fitted on."""
-    if schema.first_time is None or schema.last_time is None:
-        return np.zeros(len(rows.times), bool)
-    first, last = schema.first_time, schema.last_time
+def check_new_times(rows: Rows, schema: Schema, forecast: bool) -> list[str]:
+    """Refuses times far from the fitted ones. A forecast may reach far ahead, and gets a note."""
+    first, last, times = (
+        schema.first_time,
+        schema.last_time,
+        Column(rows, rows.clock.name, rows.times),
+    )
+    if first is None or last is None:
+        return []
     reach = 1.5 * (last - first)
     # The second terms leave room around a cohort whose ages were narrow.
-    return _outside(rows.times, (min(first - reach, first / 2), max(last + reach, 2 * last)))
-
-
-def check_forecast_times(rows: Rows, schema: Schema, real: bool) -> list[str]:
-    """A forecast may reach far ahead, and gets a note. Months for years go ten times as far."""
-    if not (off := times_off_clock(rows, schema)).any():
-        return []
-    assert schema.first_time is not None and schema.last_time is not None
-    first, last = schema.first_time, schema.last_time
+    off = _outside(rows.times, (min(first - reach, first / 2), max(last + reach, 2 * last)))
+    # Months for years go over ten times as far.
     is_ahead = (rows.times > last) & (rows.times <= 10 * max(first, last - first))
-    if not real and (off & ~is_ahead).all():
-        raise refuse_times(rows, schema, off)
-    return [
-        f"{cited_cells(rows, rows.clock.name, rows.times, off)} of the times to forecast at, far "
-        f"from the fitted visits ({first:g} to {last:g}). Check the unit; those forecasts rest on "
-        "the curves' shape alone."
-    ]
+    fault = f"far from the fitted visits ({schema.time} {first:g} to {last:g})"
+    if not forecast or (off & ~is_ahead).all():
+        times.refuse(off, f"{fault}. Use the same unit and origin")
+    return [f"{times.cite(off)}, {fault}: forecast from the curves' shape."] if off.any() else []
 
 
-def refuse_times(rows: Rows, schema: Schema, faulty: np.ndarray) -> InputError:
-    return InputError(
-        f"{cited_cells(rows, rows.clock.name, rows.times, faulty)}, but the model's {schema.time} "
-        f"runs from about {schema.first_time:g} to {schema.last_time:g}. Use the same unit and "
-        f"origin. {if_real(rows.clock.column)}"
-    )
+def _fences(tally: Tally, ratio: float, skewed_ratio: float) -> Pair:
+    """The ends of the bulk: past them lies a gap of over `ratio` times the bulk's width."""
+    return -_bulk_end(tally.mirrored(), ratio, skewed_ratio), _bulk_end(tally, ratio, skewed_ratio)
+
+
+def _bulk_end(tally: Tally, ratio: float, skewed_ratio: float) -> float:
+    levels, reached = tally.levels, np.cumsum(tally.counts)
+    total = reached[-1]
+    bottom, median = levels[np.searchsorted(reached, [0.02 * total, 0.5 * total])]
+    # The bulk holds most of the rows and most of the distinct values.
+    start = max(np.searchsorted(levels, median), (len(levels) - 1) // 2)
+    ends = levels[start:-1]
+    skewed = ends - median > 4 * (median - bottom)
+    wide = np.diff(levels[start:]) > np.where(skewed, skewed_ratio, ratio) * (ends - bottom)
+    if len(levels) < 10:  # uneven steps, as in weeks 0, 1, 2 and 24, are well attended
+        wide &= (reached[start:-1] > 0.95 * total) & (ends > bottom)
+    return ends[wide.argmax()] if wide.any() else levels[-1]
 
 
 def _outside(values: np.ndarray, ends: Pair) -> np.ndarray:
     return (values < ends[0]) | (values > ends[1])
 
 
-def _span(values: np.ndarray) -> str:
+def _span(values: np.ndarray | Pair) -> str:
     return f"{np.nanmin(values):g} to {np.nanmax(values):g}"
-
-
-def cited_cells(rows: Rows, name: str, values: np.ndarray, chosen: np.ndarray) -> str:
-    in_file_order = values[chosen][np.argsort(rows.position[chosen])]
-    distinct = list(dict.fromkeys(in_file_order.tolist()))
-    return (
-        f"{name} is {listed(map(number, distinct), len(distinct), 4)} on {rows.cite(chosen, name)}"
-    )
-
-
-def if_real(names: str) -> str:
-    return f"If the values are real, pass {option('--keep-extremes', names)}."

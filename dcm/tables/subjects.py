@@ -1,98 +1,300 @@
-"""Read columns that have one value for each subject."""
+"""Read the columns that have one value for each subject: covariates and events."""
 
-from dataclasses import replace
+import re
+from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
-import pandas as pd
 
 from dcm.errors import InputError
-from dcm.options.reading import Reading
-from dcm.tables.ids import as_text
-from dcm.tables.numbers import MISSING_WORDS, missing_codes, numeric_codes, plain_number, tidy
+from dcm.tables.cells import plain_number, tidy
+from dcm.tables.features import Column
+from dcm.tables.names import is_called, match
 from dcm.tables.rows import Rows
-from dcm.tables.schema import Schema
-from dcm.tables.wording import listed, number
+from dcm.tables.schema import Event, Schema, Term
+from dcm.tables.screening import check_codes, check_wild, find_codes
+from dcm.tables.wording import counted, if_real, listed, number, option
+
+FEWEST_ALIKE = 3  # subjects with a level or a cause, so that a model holds nothing of one's own
+MOST_LEVELS, MOST_CAUSES = 20, 5
+FARTHEST = 10  # standard deviations from the fitted mean, past which another unit is likelier
+_NO_EVENT = (
+    r"0+[a-z]*|\d*(false|no?|none|noevent|eventfree|alive|living|cens(or(ed)?)?"
+    "|lost(tofollowup)?|ltfu|withdr(awn|ew))"
+)
+_MAY_FLAG_CENSORING = ".*(cens|cnsr|alive|living|survived|survivor|free).*"
 
 
-def rows_of(source: Rows, ids: pd.Index) -> Rows:
-    """All rows of these subjects, even those that were of no use as visits."""
-    if len(ids) == len(source.ids):
-        return source
-    subject = as_text(ids).get_indexer(as_text(source.ids))[source.subject]
-    return replace(source, ids=ids, subject=subject, origins=None)[subject >= 0]
-
-
-def apply_labels(rows: Rows, reading: Reading, schema: Schema | None = None) -> None:
+def apply_labels(rows: Rows, schema: Schema | None) -> None:
     """Groups and statuses whose codes all have labels are read as those. Features keep codes.
 
-    A status of 0 is censored whatever its label, and a model that knows no label gets codes.
+    So does the status that means censored, and a model that knows no label gets codes.
     """
-    frame, status = rows.table.frame, rows.event[1:]
-    for column in rows.table.value_labels.keys() & {*rows.covariates, *status}:
-        kept = [*numeric_codes(reading, column), *[0] * (column in status)]
-        labels = rows.table.value_labels[column] | {code: number(code) for code in kept}
-        known = set(map(level_key, schema.levels if schema else labels.values()))
-        is_known = known & set(map(level_key, rows.table.value_labels[column].values()))
-        if is_known and frame[column].dropna().isin(list(labels)).all():
-            frame[column] = frame[column].map(labels)
+    table, status = rows.table, rows.event[1:]
+    censored = table.reading.censored or (schema.event.censored if schema and schema.event else "0")
+    for column in table.value_labels.keys() & {*rows.covariates, *status}:
+        own, kept = table.value_labels[column], table.missing_numbers(column)
+        kept += [float(x) for x in map(plain_number, censored) if x and column in status]
+        labels = own | {code: number(code) for code in kept}
+        is_known = not schema or set(map(_key, schema.levels)) & set(map(_key, own.values()))
+        if is_known and table.frame[column].dropna().isin(list(labels)).all():
+            table.frame[column] = table.frame[column].map(labels)
 
 
-def per_subject(rows: Rows, column: str, by_row: np.ndarray, flag: str) -> np.ndarray:
-    """`by_row` has a number for each row of the table, and NaN where none is written."""
-    values = by_row[rows.position]
-    written = ~np.isnan(values)
-    own = np.full(len(rows.ids), np.nan)
-    own[rows.subject[written]] = values[written]
-    if (changed := written & (own[rows.subject] != values)).any():
-        first = written & (rows.subject == rows.subject[changed][0])
-        cells = as_text(rows.table.frame[column].iloc[rows.position[first]]).unique()
-        raise InputError(
-            f"{column} changes within a subject, on {rows.cite(first)}: it is "
-            f"{listed((repr(cell[:60]) for cell in cells), most=3)}. {flag} takes one value for "
-            "each, so give every row of a subject the same, or write it on only one."
-        )
-    if (missing := np.isnan(own)[rows.subject]).any():
-        raise InputError(
-            f"{column} is missing on {rows.cite(missing)}, and {flag} needs it for every subject. "
-            "Fill it in, or remove those subjects."
-        )
-    return own
-
-
-def level_key(level: str) -> str:
+def _key(level: str) -> str:
     """Levels are the same whatever their case or final full stop, and so are 1, 1.0 and true."""
     plain = plain_number(tidy(level))
     return tidy(level).rstrip(".") if plain is None else repr(float(plain) + 0.0)
 
 
-def read_levels(
-    rows: Rows, column: str, reading: Reading, flag: str, blank: str | None = None
-) -> tuple[list[str], np.ndarray]:
-    """The levels in order, and each subject's index among them.
-
-    A subject that has no level gets `blank`, or is refused if there is none.
-    """
-    codes, cells = rows.table.factorize(column)
-    texts = [_spelt(text) for text in as_text(cells)]
-    keys = [level_key(text) for text in texts]
-    absent = set(map(level_key, MISSING_WORDS | missing_codes(reading, column)))
+def _read_levels(rows: Rows, column: str) -> tuple[list[str], np.ndarray]:
+    """The levels, numbers first; and each subject's index among them, or -1 if it has none."""
+    codes, _, cells = rows.table.labels(column)
+    texts = [re.sub(r"^(-?\d+)[.,]0$", r"\1", text) for text in cells]
+    keys = [_key(text) for text in texts]
     # Of several spellings the first in order stands, so that the order of rows does not matter.
     spelling = dict(sorted(zip(keys, texts, strict=True), reverse=True))
-    order = sorted(set(keys) - absent, key=_numbers_first)
+    present = set(keys) - set(map(_key, rows.table.blanks(column)))
+    order = sorted(present, key=lambda key: (float(plain_number(key) or "inf"), key))
     rank = {key: k for k, key in enumerate(order)}
-    by_row = np.array([*(rank.get(key, np.nan) for key in keys), np.nan])[codes]
-    if blank is not None:
-        written = np.bincount(rows.subject, ~np.isnan(by_row[rows.position]))
-        by_row[rows.position[written[rows.subject] == 0]] = len(order)
-    used, index = np.unique(per_subject(rows, column, by_row, flag), return_inverse=True)
-    levels = [*(spelling[key] for key in order), blank or ""]
-    return [levels[int(k)] for k in used], index
+    by_row = np.array([*(rank.get(key, np.nan) for key in keys), np.nan])[codes[rows.position]]
+    own = rows.per_subject(column, by_row)
+    used = np.unique(own[~np.isnan(own)])
+    index = np.where(np.isnan(own), -1, np.searchsorted(used, own))
+    return [spelling[order[int(k)]] for k in used], index
 
 
-def _spelt(text: str) -> str:
-    whole = text.endswith((".0", ",0")) and (plain := plain_number(text))
-    return number(float(plain)) if whole and plain else text
+def _recognise(
+    rows: Rows, column: str, levels: list[str], index: np.ndarray, known: Sequence[str], rare: bool
+) -> np.ndarray:
+    """Each subject's index among the `known` levels, or -1. Only `rare` ones may be unknown."""
+    rank = {_key(level): k for k, level in enumerate(known)}
+    found = np.array([*(rank.get(_key(level), -1) for level in levels), -1])[index]
+    if (unknown := (found < 0) & (index >= 0)).any():
+        unseen = listed(repr(levels[k]) for k in np.unique(index[unknown]))
+        if not rare:
+            raise InputError(
+                f"{column} is {unseen} on {rows.cite(unknown[rows.subject])}, but the model only "
+                f"knows {listed(known, most=MOST_LEVELS)}. Correct it, or fit again with it."
+            )
+        # The notes of a fit may be passed on with its model, so they do not spell the level.
+        rows.note(f"Too few share the {column} of {rows.who(unknown)} for a model to hold it.")
+    return found
 
 
-def _numbers_first(key: str) -> tuple[float, str]:
-    return float(plain_number(key) or "inf"), key
+def read_covariates(rows: Rows, schema: Schema | None) -> tuple[tuple[Term, ...], np.ndarray]:
+    """The terms, and their (n, x) centred values, with NaN where they are not known."""
+    terms, blocks = [], [np.empty((len(rows.ids), 0))]
+    for name in schema.covariates if schema else rows.covariates:
+        if not (column := match(name, rows.table.names)):
+            raise InputError(f"The model needs the covariate {name}. Add that column.")
+        own = [term for term in schema.terms if term.column == name] if schema else []
+        is_categorical = own[0].level is not None if own else _is_categorical(rows, column)
+        own, values = (_categorical if is_categorical else _numeric)(rows, column, own)
+        if not own:
+            rows.note(f"Left out {column}: fewer than {FEWEST_ALIKE} subjects differ in it.")
+            continue
+        if (unknown := np.isnan(values[:, 0])).any():
+            rows.note(f"Took the cohort's mean for the {column} of {rows.who(unknown)}.")
+        terms += own
+        blocks.append((values - [term.centre for term in own]) / own[0].scale)
+    scaled = np.hstack(blocks)
+    if terms and not schema:
+        sizes, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(np.nan_to_num(scaled).T)))
+        if sizes[0] < 1e-6:  # which leaves room for a copy in another unit that was rounded
+            tied = (term.column for term in compress(terms, np.abs(axes[:, 0]) > 1e-2))
+            raise InputError(
+                f"The covariates {listed(dict.fromkeys(tied))} are collinear: one follows from the "
+                "rest, so their effects cannot be told apart. Remove one from --covariates."
+            )
+    return tuple(terms), scaled
+
+
+def _is_categorical(rows: Rows, column: str) -> bool:
+    """Distinct cells decide, so that groups such as <60 and >=60 are not read as numbers."""
+    dtype = rows.table.frame[column].dtype
+    if dtype.kind in "iuf" or dtype == "category":
+        return dtype.kind not in "iuf"
+    texts = set(map(tidy, rows.table.factorize(column)[1][:500])) - rows.table.blanks(column)
+    words = [text for text in texts if text.isalpha() or not plain_number(text.rstrip(" %"))]
+    return 2 * len(words) >= len(texts) > 0
+
+
+def _check_varies(column: str, n_values: int) -> None:
+    if n_values < 2:
+        fault = "constant" if n_values else "empty"
+        raise InputError(f"{column} is {fault}, so it has no effect. Remove it from --covariates.")
+
+
+def _numeric(rows: Rows, name: str, terms: list[Term]) -> tuple[list[Term], np.ndarray]:
+    values = rows.per_subject(name, cells := Column.read(rows, name, is_feature=False).values)
+    written = np.flatnonzero(~np.isnan(cells))
+    first = written[np.unique(rows.subject[written], return_index=True)[1]]
+    column = Column(rows[first], name, seen := cells[first])  # one row for each subject
+    if not terms:
+        is_constant = seen.size and np.ptp(seen) <= 1e-12 * max(np.abs(seen).max(), 1e-88)
+        _check_varies(name, 1 if is_constant else seen.size)
+        check_codes([column], {})
+        check_wild(column, log=False)
+        term = Term(name, None, None, float(seen.mean()), float(seen.std()))
+        return [term] * (len(seen) - max(column.tally.counts.tolist()) >= FEWEST_ALIKE), values[
+            :, None
+        ]
+    centre, scale, lower = terms[0].centre, terms[0].scale, terms[0].lower_code
+    far = np.abs(seen - centre) > FARTHEST * scale
+    if lower is not None:
+        far = ~np.isin(seen, [lower, lower + 1])
+    elif far.sum() <= len(seen) / FARTHEST**2:
+        # A skewed tail lies far out in the fitted data too, but holds no more subjects than this.
+        far &= np.isin(seen, find_codes(column, (centre - 4 * scale, centre + 4 * scale)))
+    fault = f"but had mean {centre:.3g} and SD {scale:.3g} in the fit. Check its unit and coding"
+    column.refuse(far, fault)
+    return terms, values[:, None]
+
+
+def _categorical(rows: Rows, column: str, terms: list[Term]) -> tuple[list[Term], np.ndarray]:
+    levels, index = _read_levels(rows, column)
+    if not terms:
+        _check_varies(column, len(levels))
+        if len(levels) > MOST_LEVELS:
+            raise InputError(
+                f"{column} has {len(levels):,} levels ({listed(levels, most=3)}), and a covariate "
+                f"may have {MOST_LEVELS}. Group them, or write it as numbers."
+            )
+        counts = np.bincount(index[index >= 0])
+        common = {x: n for x, n in zip(levels, counts.tolist(), strict=True) if n >= FEWEST_ALIKE}
+        reference, total, rare = (
+            levels[counts.argmax()],
+            sum(common.values()),
+            len(common) < len(levels),
+        )
+        others = [level for level in common if level != reference]
+        if not (
+            terms := [Term(column, x, reference, common[x] / total, 1.0, rare) for x in others]
+        ):
+            return [], index
+        rows.note(f"{column} is categorical: {listed(others)} against {reference}.")
+    known = [str(terms[0].reference), *(str(term.level) for term in terms)]
+    found = _recognise(rows, column, levels, index, known, terms[0].has_rare)[:, None]
+    return terms, np.where(found < 0, np.nan, found == np.arange(1, len(known)))
+
+
+def read_events(
+    rows: Rows, visits: Rows, schema: Schema | None
+) -> tuple[Event | None, np.ndarray | None]:
+    """`rows` are all rows of the subjects of `visits`, even those of no use as visits."""
+    event = schema.event if schema else None
+    if not (rows.event or event):
+        return None, None
+    first, last = visits.extremes(visits.times)
+    if event and not rows.event:
+        rows.note(f"With no {event.status}, each subject is free of the event at its last visit.")
+        return event, np.c_[last, np.zeros(len(last))]
+    if event and len(rows.event) == 1:
+        raise InputError(
+            f"The model's event needs both {event.time} and {event.status}, but the table has "
+            f"only {rows.event[0]}. Add the other column, or remove this one."
+        )
+    column = rows.event[0]
+    event, cause = _read_causes(rows, event)
+    times = rows.per_subject(column, rows.clock.read(rows.table, column)[rows.position])
+    times = times if visits.origins is None else rows.clock.age(times, visits.origins)
+    if not rows.table.keeps(column):
+        _check_event_times(rows, times, first, last, schema)
+    if not schema and np.isnan(times[cause > 0]).mean() > 0.5:
+        raise InputError(f"{column} is missing for most subjects with an event. Fill it in.")
+    if (unknown := np.isnan(times) | (cause < 0)).any():
+        rows.note(f"No event time or status for {rows.who(unknown)}: censored at the last visit.")
+        times, cause = np.where(unknown, last, times), np.where(unknown, 0, cause)
+    early = (cause == 0) & (times < last)
+    if (moved := early & (last - times > 1e-9 * np.abs(last))).any():
+        rows.note(f"{column} is before the last visit of {rows.who(moved)}: censored at the visit.")
+    if (prevalent := (cause > 0) & (times <= first)).any():
+        count = counted(prevalent.sum(), "event")
+        rows.note(f"{count} came at or before the first visit ({rows.who(prevalent)}).")
+    return event, np.c_[np.where(early, last, times), cause]
+
+
+def _read_causes(rows: Rows, event: Event | None) -> tuple[Event, np.ndarray]:
+    """Each subject's cause, from 1; 0 if censored, and -1 if not known."""
+    column, asked = rows.event[1], rows.table.reading.censored
+    levels, index = _read_levels(rows, column)
+    is_cdisc = is_called(column, "cnsr")  # where 0 is the event
+    marks = tuple(asked or (event.censored if event else ["1" if is_cdisc else "0"]))
+
+    def is_censored(level: str) -> bool:
+        if {_key(level), _key(re.split("[:= ]", level)[0])} & set(map(_key, marks)):
+            return True
+        if asked or (event and _key(level) in map(_key, event.causes)):
+            return False
+        return _key(level) != _key("0") if is_cdisc else is_called(level, _NO_EVENT)
+
+    censored = np.array([*map(is_censored, levels), False])[index]
+    # A blank is a mark only where there is no other, and it is too common to be an omission.
+    if not (event or censored.any()) and (index < 0).sum() >= max(FEWEST_ALIKE, len(index) / 10):
+        censored = index < 0
+        rows.note(f"Took a blank {column} as censored, for {counted(censored.sum(), 'subject')}.")
+    index = np.where(censored, -1, index)
+    if not event:
+        counts = np.bincount(index + 1, minlength=len(levels) + 1)[1:].tolist()
+        causes = {level: n for level, n in zip(levels, counts, strict=True) if n}
+        _check_causes(rows, levels, index, causes, int(censored.sum()))
+        common = tuple(level for level, n in causes.items() if n >= FEWEST_ALIKE)
+        event = Event(rows.event[0], column, common, marks, len(common) < len(causes))
+        shares = listed(f"{causes[level]:,} with {level}" for level in common)
+        rows.note(f"Subjects by {column}: {shares}; {censored.sum():,} censored.")
+    found = _recognise(rows, column, levels, index, [marks[0], *event.causes], event.has_rare)
+    return event, np.where(censored | (index >= 0), np.maximum(found, 0), -1)
+
+
+def _check_causes(
+    rows: Rows, levels: list[str], index: np.ndarray, causes: dict[str, int], n_censored: int
+) -> None:
+    column, asked = rows.event[1], rows.table.reading.censored
+    if len(causes) > MOST_CAUSES:
+        raise InputError(
+            f"{column} has {len(causes):,} causes ({listed(causes, most=3)}), and the limit is "
+            f"{MOST_CAUSES}. Group them, and check that --event names the time and then the status."
+        )
+    if codes := [name for name in causes if name.startswith("-") or name in ("99", "999")]:
+        where = rows.cite(index[rows.subject] == levels.index(codes[0]))
+        raise InputError(
+            f"{column} is {codes[0]} on {where}, which looks like a code for a missing "
+            f"value. Pass {option('--missing', codes[0])}, or number the causes from 1."
+        )
+    remedy = f"Say which of {listed(levels)} means censored, with --censored STATUS"
+    if max(causes.values(), default=0) < FEWEST_ALIKE:
+        raise InputError(
+            f"A fit needs at least {FEWEST_ALIKE} events of one cause, and {column} has fewer. "
+            f"{remedy}, or leave out --event."
+        )
+    if not (n_censored or "0" in asked or rows.table.keeps(column)):
+        raise InputError(
+            f"{column} marks no subject as censored. {remedy}. If every subject had an event, pass "
+            "--censored 0."
+        )
+    is_flag = any(is_called(cause, "1|true|y|yes") for cause in causes)
+    if is_flag and is_called(column, _MAY_FLAG_CENSORING) and not asked:
+        raise InputError(f"By its name, {column} may flag those who had no event. {remedy}.")
+
+
+def _check_event_times(
+    rows: Rows, times: np.ndarray, first: np.ndarray, last: np.ndarray, schema: Schema | None
+) -> None:
+    """Follow-up may go on long after the last visit, but it hardly ends before the first."""
+    low, high, column = first.min(), last.max(), rows.event[0]
+    if schema and schema.first_time is not None and schema.last_time is not None:
+        low, high = min(low, schema.first_time), max(high, schema.last_time)
+    off = (times < low - (high - low)) | (times > high + 5 * (high - low))
+    if not off.any() and (n_known := np.isfinite(times).sum()) >= 5:
+        # In a larger unit, or from another origin, follow-up would seem to end as it begins.
+        followed = (last > first) & np.isfinite(times)
+        brief = followed & (times - first < 0.15 * (last - first))
+        if (times < first).sum() > n_known / 2 or brief.sum() > max(4, 0.9 * followed.sum()):
+            off = brief | (times < first)
+    if off.any():
+        raise InputError(
+            f"{column} puts the event or censoring at {rows.clock.name} {times[off][0]:g} on "
+            f"{rows.cite(off[rows.subject])}, but the visits run from {low:g} to {high:g}. Give it "
+            f"in the unit and from the origin of {rows.clock.column}. {if_real(column)}"
+        )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from itertools import islice
+from typing import SupportsInt
 
 _FORMULA = r"'*[=+\-@\t\r]"
 ESCAPED = f"^'({_FORMULA})"
@@ -19,8 +20,8 @@ def listed(items: Iterable[object], total: int | None = None, most: int = 8) -> 
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: SupportsInt, noun: str) -> str:
+    return f"{int(count):,} {noun}{'' if count == 1 else 's'}"
 
 
 def number(value: float) -> str:
@@ -30,6 +31,10 @@ def number(value: float) -> str:
 def option(flag: str, value: str) -> str:
     """An option as it can be typed in a shell."""
     return f"{flag} {value}" if re.fullmatch(r"[\w.,=:/+-]+", value) else f'{flag} "{value}"'
+
+
+def if_real(names: str) -> str:
+    return f"If the values are real, pass {option('--keep-extremes', names)}."
 
 
 def escape(text: str) -> str:

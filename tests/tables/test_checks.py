@@ -7,6 +7,7 @@ import pytest
 from dcm.errors import InputError
 from dcm.options.reading import Reading
 from dcm.tables import describe
+from dcm.tables.wording import listed
 
 
 def test_a_clean_cohort_has_no_notes(cohort, read):
@@ -37,9 +38,9 @@ def test_any_pile_far_from_the_rest_is_a_code(cohort, refusal):
     assert "555 looks like a code" in refusal(cohort)
 
 
-def test_fractions_among_percentages_are_noted(cohort, read):
+def test_fractions_among_percentages_are_refused(cohort, refusal):
     cohort.loc[50:, "gait"] *= 100
-    assert "few between. Check its unit." in read(cohort).notes[0]
+    assert "Give all in one unit" in refusal(cohort)
 
 
 def test_a_code_for_one_column_spares_the_others(cohort, read):
@@ -75,8 +76,7 @@ def test_declared_ranges_are_checked(cohort, read, refusal):
     assert "outside its declared range (0 to 1)" in refusal(percent, ranges=(0, 1))
     (note,) = read(cohort, ranges={None: (0, 1), "GAIT": (1, 0)}).notes
     assert "did you mean --range gait=0:1" in note
-    (note,) = read(cohort, ranges={"": (0, 1), "gait": (0, 100)}).notes
-    assert "unlike its declared range of 0:100" in note
+    assert "declared range is 0 to 100" in refusal(cohort, ranges={"gait": (0, 100)})
     assert "Did you mean gait?" in refusal(cohort, ranges={"gate": (0, 1)})
 
 
@@ -198,3 +198,17 @@ def test_ceilings_and_missing_shares(cohort, read):
 def test_wrong_options(options, flag):
     with pytest.raises(InputError, match=flag):
         Reading(**options)
+
+
+@pytest.mark.parametrize("ranges", [None, {"gait": (0, 100)}])
+@pytest.mark.parametrize("rows", [[7], [5], [9], [7, 52, 123]])
+def test_stray_values_are_judged_against_the_subjects_own(
+    rows, ranges, cohort, read, refusal, save
+):
+    cohort["gait"] = (20 + 30 * cohort.gait).round(1)
+    cohort.loc[rows, "gait"] += 24
+    message = refusal(save(cohort), ranges=ranges)
+    assert f"{listed(row + 2 for row in rows)} (subject" in message
+    assert "far from the subject's other visits" in message
+    for options in ({"keep_extremes": "gait"}, {"outcome": "student"}):
+        assert len(read(cohort, ranges=ranges, **options).times) == 200

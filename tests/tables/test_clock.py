@@ -48,7 +48,7 @@ def test_birth_dates_are_needed_once_and_must_agree(cohort, read, refusal, asser
     once = frame.assign(dob=frame.dob.mask(frame.id.duplicated()))
     assert_holds(read(once), cohort, HALF_A_DAY + 1e-12)
     frame.loc[6, "dob"] = pd.Timestamp("1950-01-01")
-    assert "dob is not the same on all rows of subject S2" in refusal(frame)
+    assert "dob changes within a subject, on rows 5, 6, 7, 8 and 9" in refusal(frame)
 
 
 def test_time_since_entry(cohort, read, refusal, assert_holds):

@@ -128,7 +128,7 @@ def test_one_row_per_measurement(cohort, save, read, refusal, assert_holds):
     assert (len(repeated.times), np.isfinite(repeated.values).sum()) == (201, 600)
 
     renamed = long.rename(columns={"name": "scale", "value": "points"}).reset_index(drop=True)
-    assert "--long NAME,points" in refusal(renamed)
+    assert "--long scale,points" in refusal(renamed)
     assert_holds(read(renamed, long="scale,points"), cohort)
     renamed.loc[98, "points"] = 999
     assert f"{renamed.scale[98]} on line 100" in refusal(save(renamed), long="scale,points")
@@ -201,6 +201,7 @@ def test_unusable_files(save, refusal, tmp_path):
     assert "is empty" in refusal(save(""))
     assert "no rows" in refusal(save("id,age,gait\n"))
     assert "--encoding cp1252" in refusal(save("id,âge\n1,2", "cp1252"))
+    assert "--encoding cp1252" in refusal(save("id,age\nZoé,2", "cp1252"))
     assert "Two columns are called gait" in refusal(save("id,age,gait,gait\n1,2,3,4"))
     assert "No such file" in refusal(tmp_path / "absent.csv")
     assert "as a .parquet file" in refusal(save("id,age").rename(tmp_path / "a.parquet"))
@@ -218,3 +219,36 @@ def test_a_transport_file_that_was_cut_is_refused(cohort, tmp_path, read, refusa
     read(path)
     path.write_bytes(path.read_bytes()[:-1000])
     assert "cut short" in refusal(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_encodings_that_need_no_option(encoding, cohort, save, read, assert_holds):
+    frame = cohort.assign(comment="patient\N{RIGHT SINGLE QUOTATION MARK}s wife present")
+    assert_holds(read(save(frame.to_csv(index=False, sep="\t"), encoding)), cohort)
+
+
+def test_pythons_names_of_encodings_serve_for_spss(cohort, tmp_path, read):
+    path, frame = tmp_path / "visits.sav", cohort.assign(id=cohort.id + "Zo#")
+    pytest.importorskip("pyreadstat").write_sav(frame, path)
+    path.write_bytes(path.read_bytes().replace(b"Zo#", "Zoé".encode("latin-1")))
+    assert "S1Zoé" in read(path, encoding="latin-1").ids
+
+
+def test_formulas_with_no_result_are_refused(cohort, tmp_path, read, refusal, assert_holds):
+    path, spoilt = tmp_path / "book.xlsx", cohort.astype(object)
+    spoilt.loc[3, "gait"] = "=D5+0.01"
+    with pd.ExcelWriter(path) as book:
+        cohort.to_excel(book, sheet_name="Final", index=False)
+        spoilt.to_excel(book, sheet_name="Draft", index=False)
+    assert "formula in cell C5" in refusal(path, sheet="Draft")
+    assert_holds(read(path, sheet="Final"), cohort)
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_read"), [("Z1048576", False), ("XFD9000", False), ("H900", True)]
+)
+def test_a_stray_cell_far_from_the_table(cell, is_read, cohort, tmp_path, read, refusal):
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        cohort.to_excel(book, index=False)
+        book.sheets["Sheet1"][cell] = " "
+    assert len(read(path).times) == 200 if is_read else "Delete the stray cells" in refusal(path)

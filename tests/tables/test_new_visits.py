@@ -112,3 +112,24 @@ def test_formulas_stay_text_and_read_back(cohort, save, read):
 def test_numbers_are_written_untouched():
     frame = pd.DataFrame({"id": [-1, 2], "feature": ["-a", "b"], "mean": [-0.1, 1 / 3]})
     assert to_csv(frame) == "id,feature,mean\n-1,'-a,-0.1\n2,b,0.3333333333333333\n"
+
+
+@pytest.mark.parametrize(
+    ("scale", "ranges", "patient"),
+    [
+        (lambda x: np.exp(4 * x - 1).round(1), None, [22, 28]),
+        (lambda x: np.exp(4 * x - 1).round(1), None, [45, 60]),
+        (lambda x: (30 - 7 * x).round(), {"gait": (30, 0)}, [20, 15]),
+        (lambda x: (30 - 7 * x).round(), None, [15, 9]),
+    ],
+)
+def test_a_patient_beyond_the_cohort(scale, ranges, patient, cohort, read):
+    schema = read(cohort.assign(gait=scale(cohort.gait)), ranges=ranges).schema
+    visits = read_new_visits(cohort[:2].assign(gait=patient), schema, Reading())
+    np.testing.assert_allclose(schema.from_unit(visits.values)[:, 0], patient)
+
+
+def test_kilograms_are_not_grams(cohort, read):
+    schema = read(cohort.assign(gait=3000 + 1000 * cohort.gait)).schema
+    with pytest.raises(InputError, match="on the model's scale"):
+        read_new_visits(cohort[:1].assign(gait=3.4), schema, Reading())

@@ -73,7 +73,7 @@ def test_named_outcomes(clinic, read):
 
 
 def test_a_range_gives_levels_their_direction(clinic, read):
-    assert read(clinic, ranges={"stage": (0, 10)}).schema.features[3].levels == (1, 1.5, 4, 6)
+    assert read(clinic, ranges={"gait": (1, 0)}).schema.features[0].levels == (1, 0)
 
 
 def test_censoring_at_declared_ends(cohort, read):
@@ -150,10 +150,10 @@ def test_new_values_that_the_model_cannot_take(column, cell, message, clinic, re
 
 
 def test_a_level_that_the_fit_never_saw_counts_as_the_nearest(clinic, read):
-    schema, later = read(clinic, ranges={"stage": (10, 0)}).schema, clinic.head(4)
-    visits = read_new_visits(later.assign(stage=[0, 3, 6, 10]), schema, Reading())
+    schema, later = read(clinic).schema, clinic.head(4)
+    visits = read_new_visits(later.assign(stage=[1, 3, 6, 5.5]), schema, Reading())
     assert to_frame(visits).stage.tolist() == [1, 4, 6, 6]
-    assert "stage is 0, 3 and 10 on rows 0, 1 and 3" in visits.notes[0]
+    assert "stage is 3 and 5.5 on rows 1 and 3" in visits.notes[0]
     with pytest.raises(InputError, match=r"stage is 10\.5"):
         read_new_visits(later.assign(stage=[1, 4, 6, 10.5]), schema, Reading())
 
@@ -168,3 +168,42 @@ def test_a_kept_value_past_a_bound_is_censored_at_it(clinic, read):
     later = with_cells(clinic.head(3), "memory", {2: 32})
     visits = read_new_visits(later, read(clinic).schema, Reading(keep_extremes="memory"))
     assert (to_frame(visits).memory[2], visits.side[2, 1]) == (30, -1)
+
+
+@pytest.mark.parametrize(
+    ("seen", "ranges", "levels"),
+    [
+        ([0, 1, 3], (0, 4), (0, 1, 2, 3, 4)),
+        ([4, 3, 1], (4, 0), (4, 3, 2, 1, 0)),
+        ([0, 1], (0, 3), (0, 1, 2, 3)),
+        ([0, 25, 75], (0, 100), (0, 25, 50, 75, 100)),
+        ([0, 0.5, 1, 2], (0, 3), (0, 0.5, 1, 2, 3)),
+        ([0, 0.25, 0.75], (0, 1), (0, 0.25, 0.5, 0.75, 1)),
+        ([1, 2, 3, 5], None, (1, 2, 3, 5)),
+        ([30, 29, 28, 27, 26, 25, 24], (30, 0), ()),
+        ([30, 29, 28, 27, 26, 25, 24], None, ()),
+        ([0, 1, 2, 3], (0, 30), ()),
+    ],
+)
+def test_the_scale_decides_the_levels(seen, ranges, levels, cohort, read):
+    cohort["gait"] = np.array(seen)[(cohort.gait.rank() - 1).astype(int) * len(seen) // 200]
+    assert read(cohort, features="gait", ranges=ranges).schema.features[0].levels == levels
+
+
+@pytest.mark.parametrize("ranges", [None, {"gait": (0, 300)}])
+def test_a_time_limit_is_a_ceiling(ranges, cohort, read):
+    cohort["gait"] = (45 + 120 * cohort.gait).round()
+    cohort.loc[slowest := cohort.gait.nlargest(4).index, "gait"] = 300
+    visits = read(cohort, ranges=ranges)
+    assert visits.schema.features[0].ceiling == 300
+    assert set(np.flatnonzero(visits.side[:, 0])) == set(slowest)
+    np.testing.assert_array_equal(
+        read_new_visits(cohort, visits.schema, Reading()).side, visits.side
+    )
+
+
+def test_one_subjects_value_is_no_level_or_bound(cohort, read):
+    cohort["stage"] = (3 * cohort.gait).round()
+    cohort.loc[:4, ["stage", "speech"]] = 1.37, 0.9995
+    *_, speech, stage = read(cohort).schema.features
+    assert (speech.ceiling, stage.levels) == (None, ())

@@ -9,6 +9,7 @@ import pytest
 
 from dcm.errors import InputError
 from dcm.options.reading import Reading
+from dcm.results.folds import read_held_out, read_training
 from dcm.tables import Event, Term, read_new_visits, to_frame
 
 BOTH = {"covariates": "site,school,male", "event": "end,status"}
@@ -88,16 +89,15 @@ def test_levels_match_between_a_frame_and_a_file(levels, study, read, save):
     ("column", "rows", "value", "message"),
     [
         ("school", [6], 12, "on rows 5, 6, 7, 8 and 9 (subject S2): it is '9' and '12'"),
-        ("site", slice(5, 9), "NA", "site is missing on rows 5, 6, 7, 8 and 9 (subject S2)"),
+        ("site", slice(None), "NA", "site is empty"),
         ("site", slice(None), "Lyon", "site is constant"),
         ("school", slice(None), 3, "school is constant"),
         ("school", slice(5, 9), 999, "999 looks like a code"),
         ("school", slice(5, 9), "many", "school is 'many'"),
-        ("end", slice(5, 9), None, "end is missing on rows 5"),
+        ("end", slice(5, None), None, "end is missing for most subjects with an event"),
         ("end", slice(5, 9), 7500, "end puts the event or censoring at age 7500"),
-        ("status", slice(5, 9), None, "status is missing on rows 5"),
         ("status", slice(5, 9), -9, "status is -9 on rows 5"),
-        ("status", slice(None), "alive", "needs at least one event"),
+        ("status", slice(None), "alive", "needs at least 3 events"),
     ],
 )
 def test_faulty_cells(column, rows, value, message, study, refusal):
@@ -134,7 +134,7 @@ def test_only_censoring_is_moved_to_the_last_visit(study, read):
     study.loc[:9, "end"] -= 2
     visits = read(study, event="end,status")
     assert visits.events[:2].tolist() == [[study.age[4], 0], [study.end[5], 1]]
-    assert any("last visit of 1 subject with no event (S1)" in note for note in visits.notes)
+    assert any("before the last visit of subject S1" in note for note in visits.notes)
 
 
 @pytest.mark.parametrize("clock", ["entry", "dates"])
@@ -209,3 +209,67 @@ def test_parts_equal_the_same_rows_read_anew(mixed, read):
     assert_same(visits.take(np.array([1, 6])), two)
     assert_same(visits.take(np.isin(np.arange(40), [1, 6])), two)
     assert_same(visits.take(np.array([6, 1])).take(np.array([1, 0])), two)
+
+
+@pytest.mark.parametrize(
+    ("column", "statuses", "censored"),
+    [
+        ("CNSR", (1, 0), None),
+        ("status", ("0:LIVING", "1:DECEASED"), None),
+        ("status", ("1 Alive", "2 Dead"), None),
+        ("status", ("Lost to follow-up", "dead"), None),
+        ("status", (1, 2), 1),
+        ("status", ("ongoing", "relapsed"), "Ongoing"),
+        ("censored", (1, 0), 1),
+        ("cens", (0, 1), 0),
+        ("alive", ("yes", "no"), "yes"),
+    ],
+)
+def test_which_status_is_censored(column, statuses, censored, study, read, refusal, save):
+    died = (study.index // 5 % 4 == 0).astype(int)
+    frame = study.drop(columns="status").assign(**{column: np.array(statuses)[died]})
+    if censored is not None:
+        assert "--censored STATUS" in refusal(frame, event=["end", column])
+    visits = read(save(frame), event=["end", column], censored=censored)
+    np.testing.assert_array_equal(visits.events[:, 1], died[::5])
+    for later in (frame, to_frame(visits)):
+        assert_same(read_new_visits(later, visits.schema, Reading()), visits)
+    assert_same(read_training(visits, Reading()), visits)
+    assert not read_held_out(visits, visits.schema).events[:, 1].any()
+
+
+def test_a_cohort_in_which_all_had_an_event(study, read, refusal):
+    frame = changed(study.assign(status=1 + study.status % 2), "status", slice(0, 4), None)
+    assert "marks no subject as censored" in refusal(frame, event="end,status")
+    assert read(frame, event="end,status", censored=0).events[1:, 1].all()
+
+
+@pytest.mark.parametrize("column", ["site", "school", "male", "end", "status"])
+def test_an_incomplete_subject_stops_no_one(column, study, read):
+    frame = changed(study, column, slice(5, 9), None)
+    visits = read(frame, **BOTH)
+    assert len(visits.ids) == 40
+    assert any("subject S2" in note for note in visits.notes)
+    own = [term.column == column for term in visits.schema.terms]
+    assert not visits.covariates[1, own].any()
+    np.testing.assert_allclose(visits.covariates.mean(axis=0), 0, atol=1e-12)
+    assert visits.events[1].tolist() == ([study.end[5], 1] if any(own) else [study.age[9], 0])
+    assert_same(read(to_frame(visits), **BOTH), visits)
+    assert_same(read_new_visits(frame[5:10], visits.schema, Reading()), visits.take([1]))
+
+
+@pytest.mark.parametrize("column", ["site", "status"])
+def test_a_model_holds_no_rare_label(column, study, read):
+    frame = changed(study, column, slice(5, 9), "one of a kind")
+    visits = read(frame, **BOTH)
+    assert "one of a kind" not in f"{asdict(visits.schema)} {visits.notes}"
+    assert_same(
+        visits, read(changed(study, column, slice(5, 9), None if column == "site" else 0), **BOTH)
+    )
+    assert_same(read_new_visits(frame, visits.schema, Reading()), visits)
+
+
+@pytest.mark.parametrize("values", [(0, 1), ("no", "yes")])
+def test_a_covariate_that_marks_one_subject_is_left_out(values, study, read):
+    frame = study.assign(carrier=np.array(values)[1 * (study.id == "S2")])
+    assert read(frame, covariates="carrier,male").schema.covariates == ["male"]
