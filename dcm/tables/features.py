@@ -84,8 +84,8 @@ class Column:
     @cached_property
     def trend(self) -> float | None:
         """The pooled within-subject slope in standard errors, or None with no repeated measures."""
-        if len(self.values) > 2 * SAMPLE and abs(self.head().trend or 0) > 10:
-            return self.head().trend
+        if len(self.values) > 2 * SAMPLE and abs(self.head.trend or 0) > 10:
+            return self.head.trend
         seen = self.at(self.rows[~np.isnan(self.values)], ~np.isnan(self.values))
         rows, starts = seen.rows, np.flatnonzero(~seen.rows.is_return)
         if not (rows.is_return & ~rows.is_repeat).any():
@@ -102,8 +102,10 @@ class Column:
         centred /= np.nanmax(np.abs(centred)) or 1  # lest tiny values vanish when squared
         return np.nan_to_num(centred / (np.nanstd(centred) or 1))
 
+    @cached_property
     def head(self) -> Self:
-        return self.at(self.rows[:SAMPLE], slice(SAMPLE))
+        """The first rows, which settle most questions about a large table."""
+        return self if len(self.values) <= SAMPLE else self.at(self.rows[:SAMPLE], slice(SAMPLE))
 
     def cite(self, chosen: np.ndarray) -> str:
         """'memory is 99 on line 3 (subject S1)'"""
@@ -122,7 +124,7 @@ class Column:
 def _evidence(rows: Rows, products: np.ndarray) -> float:
     """The sum in standard errors, with subjects taken as independent."""
     sums = np.bincount(rows.subject, products)
-    return float(sums.sum() / (np.linalg.norm(sums) + 1e-9))
+    return float(sums.sum() / (np.sqrt((sums**2).sum()) + 1e-9))
 
 
 def severity(rows: Rows, signed: Iterable[tuple[Column, float]]) -> np.ndarray:
@@ -214,7 +216,7 @@ def _bookkeeping(column: Column, earlier: list[Column]) -> str | None:
 
     def follows(other: np.ndarray) -> bool:  # only rounding keeps a copy out of proportion
         step = np.nan_to_num(np.diff(other[seen])[returns[1:]])
-        return bool(abs(change @ step) > 0.9999 * np.linalg.norm(change) * np.linalg.norm(step) > 0)
+        return bool((change * step).sum() ** 2 > 0.9998 * (change**2).sum() * (step**2).sum() > 0)
 
     if len(change) < FEWEST_CHANGES:
         return None
@@ -239,10 +241,10 @@ def _unrelated(rows: Rows, columns: list[Column]) -> list[Column]:
         trend = abs(x.trend or 0)
         return trend >= CLEAR or trend**2 > np.less(*rows.extremes(x.values)).sum() / 2
 
-    guides = [x for x in columns if progresses(x)]
-    doubtful = [x for x in columns if x not in guides and (is_trait(x) or is_code(x))]
+    doubtful = [x for x in columns if (is_trait(x) or is_code(x)) and not progresses(x)]
+    guides = [x for x in columns if doubtful and progresses(x)]
     # Where all columns are items of a test, one that shows little is still an item.
-    if not doubtful or not guides or (len(guides) >= MOST_CODES and all(map(is_code, guides))):
+    if not guides or (len(guides) >= MOST_CODES and all(map(is_code, guides))):
         return []
     stage, unrelated = severity(rows, ((x, x.trend or 0) for x in guides)), []
     for x in doubtful:

@@ -123,12 +123,16 @@ def _find_long(rows: Rows, schema: Schema | None) -> list[str]:
     if len(remembered) == 2 or (schema and chosen):
         return remembered if len(remembered) == 2 else []
     numeric = [name for name in others if table.is_numeric(name)]
+    # The rows of a few subjects show which numbers are no codes.
+    names = [x for x in others if x not in numeric or len(rows[:200].groups(x)[1]) <= MOST_CODES]
+    if not names:
+        return []
     values = {name: rough_numbers(table, name, rows.position) for name in chosen or numeric}
     values = {name: x for name, x in values.items() if np.less(*rows.extremes(x)).any() or schema}
     value = first_called(numeric, _VALUE_NAME) or first_called(numeric, "score")
     value = value or (next(iter(values)) if len(values) == 1 else None)
     splits = []
-    for name in (name for name in others if name not in (*chosen, value)):
+    for name in (name for name in names if name not in (*chosen, value)):
         codes, levels = rows.groups(name)
         if name in numeric and len(levels) > MOST_CODES:
             continue

@@ -97,7 +97,7 @@ def check_values(column: Column, known: Pair | None, log: bool, robust: bool) ->
             column.refuse(~np.isnan(column.values), fault)
     elif not robust:
         check_wild(column, log)
-    if not robust and len(column.tally.levels) > MOST_CODES and _strays(column.head(), log).any():
+    if not robust and len(column.tally.levels) > MOST_CODES and _strays(column.head, log).any():
         fault = "far from the subject's other visits. Correct it, or declare it with --missing"
         column.refuse(_strays(column, log), fault)
 
