@@ -19,7 +19,12 @@ from dcm.tables.wording import if_real, listed, number, option
 FEWEST_CHANGES = 20  # between visits, for a pattern in them to be no accident
 MOST_CODES = 10  # distinct whole numbers in a column that may be a rater, a drug or a status
 WEAK, CLEAR = 2, 3  # trends, in standard errors
-_BOOKKEEPING = *ID_NAMES, *TIME_NAMES, VISIT_NAME, "(row|record)(id|number|num|no)?|index|redcap.*"
+_BOOKKEEPING = (
+    *ID_NAMES,
+    *TIME_NAMES,
+    VISIT_NAME,
+    "(row|record)(id|number|num|no)?|index|rater(id)?|.*complete",
+)
 
 
 @dataclass(frozen=True)
@@ -63,12 +68,15 @@ class Column:
         values, side = read_numbers(rows.table, name, is_feature)
         for code in rows.table.missing_numbers(name):  # 99.9 may be in single precision
             values = np.where(np.abs(values - code) <= 1e-7 * abs(code), np.nan, values)
-        column = cls(rows, name, values, None if side is None else side * ~np.isnan(values))
-        return column.at(rows, slice(None) if rows.is_whole_table else rows.position)
+        chosen = slice(None) if rows.is_whole_table else rows.position
+        return cls(rows, name, values, side).at(rows, chosen)
 
     def at(self, rows: Rows, chosen: np.ndarray | slice) -> Self:
-        side = self.side[chosen] if self.side is not None and self.side[chosen].any() else None
-        return replace(self, rows=rows, values=self.values[chosen], side=side)
+        values = self.values[chosen]
+        side = None if self.side is None else self.side[chosen] * ~np.isnan(values)
+        return type(self)(
+            rows, self.name, values, side if side is not None and side.any() else None
+        )
 
     @cached_property
     def tally(self) -> Tally:

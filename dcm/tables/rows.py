@@ -208,7 +208,8 @@ def read_rows(table: Table, schema: Schema | None, own_ids: bool, known: Visits 
     # A covariate or an event's column may be called age or time, too.
     likelier = [name for name in free if name not in covariates + event]
     free = likelier if time_role.candidates(likelier) else free
-    column = time_role.find(free if time_role.candidates(free) or not schema else table.names)
+    is_aged = schema and schema.running_age and not time_role.candidates(free)
+    column = time_role.find(table.names if is_aged else free)
     if schema and not reading.time and fold(column) not in map(fold, time_role.remembered):
         table.notes.append(f"Took {column} for the model's {schema.time}.")
 

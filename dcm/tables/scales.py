@@ -95,7 +95,7 @@ def _rising(name: str, tally: Tally, log: bool) -> Feature:
     low, high = (x[0] + (x - x[0]).mean() for x in (lows, highs))
     ends = np.r_[low, scaled.quantiles(0.5), high]
     if ends[0] == ends[2] or len(scaled.levels) == 2:  # a rare sign still has two ends
-        ends[[0, 2]] = scaled.levels[[0, -1]]
+        ends[[0, 2]] = rounded_ends(*scaled.levels[[0, -1]])
     best, median, worst = (np.exp(ends) if log else ends).tolist()
     if worst - best < 1e-12 * max(abs(best), abs(worst), 1e-88):
         raise InputError(f"{name} is constant but for rounding. Leave it out with --features.")

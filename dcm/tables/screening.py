@@ -16,7 +16,7 @@ from dcm.tables.schema import Feature, Schema
 from dcm.tables.wording import if_real, listed, number, option
 
 FEWEST_PILED = 3  # equal values, to be no coincidence
-MOST_STRAYS = 0.03  # of a column's values; more are its noise
+MOST_STRAYS = 0.05  # of a column's values; more are its noise
 _CODE = re.compile(r"-\d|-?(9+[5-9]?|8+|7+)|-?99+\.9+|-10+")
 
 
@@ -98,8 +98,11 @@ def check_values(column: Column, known: Pair | None, log: bool, robust: bool) ->
     elif not robust:
         check_wild(column, log)
     if not robust and len(column.tally.levels) > MOST_CODES and _strays(column.head, log).any():
+        strays, (low, median, high) = _strays(column, log), column.tally.quantiles(0.05, 0.5, 0.95)
+        if high - median > 2.5 * (median - low) and column.tally.levels[0] > 0:
+            strays &= _strays(column, log=True)  # a skewed value's noise is in proportion to it
         fault = "far from the subject's other visits. Correct it, or declare it with --missing"
-        column.refuse(_strays(column, log), fault)
+        column.refuse(strays, fault)
 
 
 def check_wild(column: Column, log: bool) -> None:

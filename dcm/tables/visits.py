@@ -76,13 +76,19 @@ def read_new_visits(
 ) -> Visits:
     """Read any number of visits by the model's names, and check that they are on its scales.
 
-    With `keep_empty`, a subject with no value keeps its last row, which is wholly missing.
+    With `keep_empty`, a subject with no value or no time keeps one row, which is wholly missing.
     """
     source = _read(data, reading, schema)
+    untimed = np.isnan(source.extremes(source.times)[0]) & keep_empty
+    if not untimed.all():  # otherwise the column is at fault
+        start = schema.first_time or np.nanmin(source.times)
+        source = replace(source, times=np.where(untimed[source.subject], start, source.times))
     rows, long = by_visit(source, schema)
-    source, rows, columns = _measure(
-        source, rows, model_features(rows, schema, bool(long)), keep_empty
-    )
+    columns = model_features(rows, schema, bool(long))
+    columns = [
+        replace(x, values=np.where(untimed[rows.subject], np.nan, x.values)) for x in columns
+    ]
+    source, rows, columns = _measure(source, rows, columns, keep_empty)
     screening.check_new_times(rows, schema, forecast=False)
     pairs = list(zip(columns, schema.features, strict=True))
     known = {x.name: feature.known_range for x, feature in pairs}

@@ -136,6 +136,8 @@ def test_a_finer_clock_beside_whole_years(name, per_year, interval, cohort, read
     assert np.abs(visits.times - frame.age - 0.5).max() <= 0.5 + 1e-9
     np.testing.assert_allclose(read_new_visits(frame, visits.schema, Reading()).times, visits.times)
     assert read_new_visits(frame[4:5], visits.schema, Reading()).times == frame.age[4]
+    at = pd.DataFrame({"id": ["S1"], "age": [80.5]})
+    assert read_times(at, visits.schema, Reading(), visits).times == 80.5
     assert read(frame, time="age", features=SCORES).times.tolist() == frame.age.tolist()
     assert f"--time {name}" in refusal(frame.assign(end=99, died=0), event="end,died")
 
@@ -157,8 +159,8 @@ def redcap(cohort, seed):
         seen_on=dates.strftime("%d/%m/%Y"),
         sex=pd.Series(rng.integers(2, size=200)).where(first),
         school=pd.Series(rng.normal(12, 3, 200)).where(first),
-        form_complete=rng.choice([0, 2], 200, p=[0.1, 0.9]),
-        rater=rng.integers(1, 5, 200),
+        form_status=rng.choice([0, 2], 200, p=[0.1, 0.9]),
+        tester=rng.integers(1, 5, 200),
         meds___1=rng.integers(2, size=200),
         order=cohort.index % 5 + 1 + (cohort.index % 7 == 6) * (cohort.index % 5 == 4),
         change=cohort.gait - cohort.groupby("id").gait.transform("first"),

@@ -54,3 +54,11 @@ def test_a_subject_with_no_value_can_be_kept(n_rows, cohort, read):
     assert visits.times.tolist() == later.age[4:].tolist()
     assert np.isnan(visits.values).all(axis=1).tolist() == [True] + [False] * (n_rows - 5)
     assert "No values for S1: forecast from the population." in visits.notes
+
+
+def test_a_subject_with_no_time_can_be_kept(cohort, read):
+    schema, later = read(cohort).schema, cohort[:10].copy()
+    later.loc[:4, "age"] = np.nan
+    visits = read_new_visits(later, schema, Reading(), keep_empty=True)
+    assert visits.times.tolist() == [schema.first_time, *later.age[5:]]
+    assert np.isnan(visits.values).all(axis=1).tolist() == [True] + [False] * 5
