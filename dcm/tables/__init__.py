@@ -5,14 +5,8 @@ from dcm.tables.output import describe, digest, to_csv, to_frame
 from dcm.tables.scales import named_outcomes
 from dcm.tables.schema import Event, Feature, Schema, Term, Times, Visits
 from dcm.tables.sources import Data
-from dcm.tables.subjects import FEWEST_ALIKE
-from dcm.tables.visits import (
-    FEWEST_SUBJECTS,
-    read_new_visits,
-    read_times,
-    read_visits,
-    times_for_all,
-)
+from dcm.tables.subjects import FEWEST_ALIKE, FEWEST_SUBJECTS
+from dcm.tables.visits import read_new_visits, read_times, read_visits, times_for_all
 
 __all__ = [
     "FEWEST_ALIKE",

@@ -23,7 +23,7 @@ MISSING_WORDS = frozenset(
     ["", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "missing", *_DASHES]
 )
 ANSWERS = {"no": 0, "yes": 1, "n": 0, "y": 1, "absent": 0, "present": 1}
-EITHER_MARK = "either"  # as a table's decimal mark: not even 1.234 can be taken at face value
+ANY_MARK = "either"  # as a table's decimal mark: not even 1.234 can be taken at face value
 LARGEST = 1e100  # squares and sums of anything smaller stay finite
 
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")

@@ -85,9 +85,10 @@ class Column:
     @cached_property
     def exact(self) -> Self:
         """Less the censored cells: >999 is a limit, and no code or slip."""
-        if self.side is None:
-            return self
-        return replace(self, values=np.where(self.side, np.nan, self.values), side=None)
+        return self if self.side is None else self.without(self.side != 0)
+
+    def without(self, cells: np.ndarray) -> Self:
+        return replace(self, values=np.where(cells, np.nan, self.values)).at(self.rows, slice(None))
 
     @cached_property
     def trend(self) -> float | None:

@@ -11,19 +11,16 @@ import pandas as pd
 from dcm.errors import InputError
 from dcm.options.reading import UNITS_PER_YEAR
 from dcm.tables.cells import Table, as_text, check_size, rough_numbers
-from dcm.tables.names import first_called, fold, is_called, match, require_all
+from dcm.tables.names import first_called, fold, is_called, match, present, require_all
 from dcm.tables.rows import SAMPLE, Rows, find_roles
 from dcm.tables.schema import Schema
 from dcm.tables.wording import counted, listed, option
 
 MOST_CODES = 20  # distinct numbers in a column that may name groups
-_UNITS = {
-    "days": "d|days?",
-    "weeks": "wks?|weeks?",
-    "months": "m|mo|months?",
-    "years": "y|yr|years?",
-}
-_WORD = "|".join([*_UNITS.values(), "v|vis|visit|t|tp|time|w|wave|s|session|fu|followup"])
+# Changes across groups, over those within: what a diagnosis can give, and what it cannot.
+SOME_JUMP, LARGE_JUMP = 1.5, 3
+_UNITS = ("d|days?", "wks?|weeks?", "m|mo|months?", "y|yrs?|years?")  # as in UNITS_PER_YEAR
+_WORD = "|".join([*_UNITS, "v|vis|visit|t|tp|time|w|wave|s|session|fu|followup"])
 _VISIT = (
     rf"(?i:(?:(?P<word>{_WORD})[ _.]?)?(?P<number>\d+)[ _]?(?P<unit>{_WORD})?"
     "|(?P<first>bl|base|baseline|pre)|post|fu|follow[ _]?up)"
@@ -32,9 +29,7 @@ _VISIT_COLUMNS = (
     re.compile(rf"(?P<stem>.*?[^ _.-])(?:[ _.-]+|(?<=[a-z])(?=[A-Z])|(?<!\d)(?=\d)){_VISIT}"),
     re.compile(rf"{_VISIT}[ _.-]+(?P<stem>.+)"),
 )
-_MEASURE_NAME = (
-    "(feature|variable|measure(ment)?|test|param(eter)?|(bio)?marker|item|outcome)(name|cd)?"
-)
+_MEASURE_NAME = "(feature|variable|measure(ment)?|test|param(eter)?|.*marker|item)(name|cd)?"
 _VALUE_NAME = "value|result|aval|..stresn"
 _SITE_NAME = "(site|cent(er|re)|clinic|hospital|study|cohort)(id|no|number|code|name)?"
 
@@ -44,19 +39,14 @@ def from_wide(table: Table, schema: Schema | None) -> Table:
     frame, reading, known = table.frame, table.reading, schema.names if schema else []
     series, unit = _visit_columns(table.names)
     id_role, time_role = find_roles(reading, schema)
-    series = {
-        x: own
-        for x, own in series.items()
-        if len(own) > 1 or match(x, [*known, *time_role.remembered[:1]])
-    }
-    if any(match(name, table.names) and not match(name, series) for name in known):
-        return table
-    clocks = time_role.candidates(series)
-    is_asked = reading.wide or bool(schema and schema.wide)
-    if not (series and (clocks or unit or is_asked)):
-        return table
+    expected = present([*known, *time_role.remembered], series)
+    series = {x: own for x, own in series.items() if len(own) > 1 or x in expected}
+    clocks, is_asked = time_role.candidates(series), reading.wide or (schema and schema.wide)
     ids = id_role.parts(table.names) or id_role.candidates(table.names)
-    if not (ids and is_asked) and (not ids or frame[ids].astype(str).duplicated().mean() > 0.1):
+    has_plain_feature = any(not match(name, series) for name in present(known, table.names))
+    if has_plain_feature or not (ids and series and (clocks or unit or is_asked)):
+        return table
+    if not is_asked and frame[ids].astype(str).duplicated().mean() > 0.1:  # beyond a few copies
         return table
     if clocks:  # abeta40 and abeta42 are no visits
         series = {x: own for x, own in series.items() if own.keys() & series[clocks[0]].keys()}
@@ -78,18 +68,13 @@ def from_wide(table: Table, schema: Schema | None) -> Table:
 
 def _visit_columns(names: Sequence[str]) -> tuple[dict[str, dict[float, str]], str | None]:
     """Each quantity's columns by visit; and their unit, if every visit is named by a time."""
-    found = max(
-        ([x for n in names if (x := form.fullmatch(n))] for form in _VISIT_COLUMNS), key=len
-    )
+    found = max(([*filter(None, map(form.fullmatch, names))] for form in _VISIT_COLUMNS), key=len)
     series: dict[str, dict[float, str]] = defaultdict(dict)
-    units = {
-        x: next((u for u in _UNITS if is_called(x["word"] or x["unit"] or "", _UNITS[u])), None)
-        for x in found
-    }
-    unit = next((unit for unit in _UNITS if unit in units.values()), None)  # the finest
+    units = {x: _unit_of(x["word"] or x["unit"] or "") for x in found}
+    unit = next((unit for unit in UNITS_PER_YEAR if unit in units.values()), None)  # the finest
     for x, own in units.items():
         visit = float(x["number"] or (0 if x["first"] else 1))
-        if own and unit and not is_called(x["stem"], "age|time"):  # as in age_years_2
+        if own and unit:
             visit *= UNITS_PER_YEAR[unit] / UNITS_PER_YEAR[own]
         stem = match(x["stem"], series) or x["stem"]
         if series[stem].setdefault(visit, x.string) != x.string:
@@ -97,10 +82,12 @@ def _visit_columns(names: Sequence[str]) -> tuple[dict[str, dict[float, str]], s
     for stem, columns in series.items():
         if first := match(stem, names):  # a first visit may have no label
             columns[min(min(columns) - 1, 0)] = first
-    is_timed = all(
-        own or x["first"] or len(series.get(x["stem"], ())) < 2 for x, own in units.items()
-    )
-    return series, unit if is_timed else None
+    untimed = (x["stem"] for x, own in units.items() if not (own or x["first"]))
+    return series, None if any(len(series.get(stem, ())) > 1 for stem in untimed) else unit
+
+
+def _unit_of(word: str) -> str | None:
+    return next((x for k, x in enumerate(UNITS_PER_YEAR) if is_called(word, _UNITS[k])), None)
 
 
 def by_visit(rows: Rows, schema: Schema | None) -> tuple[Rows, tuple[str, ...]]:
@@ -117,9 +104,9 @@ def by_visit(rows: Rows, schema: Schema | None) -> tuple[Rows, tuple[str, ...]]:
 def _find_long(rows: Rows, schema: Schema | None) -> list[str]:
     """The name and value columns. Refuses any other column that splits subjects' rows."""
     table, others = rows.table, rows.other_columns
-    remembered = [x for name in (schema.long if schema else ()) if (x := match(name, others))]
+    remembered = present(schema.long if schema else (), others)
     wanted = schema.names if schema else table.reading.features
-    chosen = [x for name in wanted if (x := match(name, others))]
+    chosen = present(wanted, others)
     if len(remembered) == 2 or (schema and chosen):
         return remembered if len(remembered) == 2 else []
     numeric = [name for name in others if table.is_numeric(name)]
@@ -145,7 +132,8 @@ def _find_long(rows: Rows, schema: Schema | None) -> list[str]:
     if not splits:
         return []
     name = min(splits)[-1]  # PARAMCD rather than PARAMN, a unit or PARAM
-    is_long = is_called(name, _MEASURE_NAME, "name") or is_called(value or "", _VALUE_NAME)
+    is_long = is_called(value or "", _VALUE_NAME) and _alternates(rows, rows.groups(name)[0])
+    is_long |= is_called(name, _MEASURE_NAME, "name|outcome(name)?")
     if value and is_long and not (chosen or is_called(name, _SITE_NAME)):
         return [name, value]
     raise InputError(
@@ -154,6 +142,11 @@ def _find_long(rows: Rows, schema: Schema | None) -> list[str]:
         f"measured, pass {option('--long', name + ',' + (value or 'VALUE'))}. If the rows are "
         f"one series, pass {option('--ignore', ','.join(split[-1] for split in splits))}."
     )
+
+
+def _alternates(rows: Rows, codes: np.ndarray) -> bool:
+    """Two measurements change places between half of all rows, and more do so more often."""
+    return bool((codes != np.roll(codes, 1))[rows.is_return].mean() > 0.4)
 
 
 def _splits(rows: Rows, name: str, codes: np.ndarray, columns: list[np.ndarray]) -> bool:
@@ -174,19 +167,19 @@ def _splits(rows: Rows, name: str, codes: np.ndarray, columns: list[np.ndarray])
 
     jumps = [a.mean() / b.mean() for a, b in map(steps, columns) if a.size and b.any()]
     jump, (across, within) = np.median(jumps or [1]), steps(rows.times)
-    alternates, is_site = after.size > 0.4 * rows.is_return.sum(), is_called(name, _SITE_NAME)
     is_simultaneous = np.quantile(across, 0.25) < np.quantile(within, 0.25) / 20
-    if alternates and (is_simultaneous or jump > 3 or is_called(name, _MEASURE_NAME)):
+    if _alternates(rows, codes) and (is_simultaneous or jump > LARGE_JUMP):
         return True
     # A sign such as ascites brings extra visits and large changes, but only in some subjects.
     is_common = 2 * len(np.unique(rows.subject[after])) > np.count_nonzero(~rows.is_return)
+    is_site = is_called(name, _SITE_NAME)
+    if (is_common and is_called(name, _MEASURE_NAME)) or (is_site and jump > LARGE_JUMP):
+        return True
     if not (within.any() and (is_site or is_common or not rows.table.is_numeric(name))):
         return False
     usual = np.median(within[within > 0])
     off_schedule = [np.abs(np.log(0.05 + wait / usual)).mean() for wait in (across, within)]
-    return bool(
-        (jump > 1.5 and off_schedule[0] > 1.5 * off_schedule[1] + 0.3) or (is_site and jump > 3)
-    )
+    return bool(jump > SOME_JUMP and off_schedule[0] > 1.5 * off_schedule[1] + 0.3)
 
 
 def _from_long(rows: Rows, name_column: str, value_column: str) -> Rows:

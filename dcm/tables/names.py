@@ -64,6 +64,10 @@ def match(wanted: str, names: Collection[str]) -> str | None:
     return alike[0] if alike else None
 
 
+def present(wanted: Iterable[str], names: Collection[str]) -> list[str]:
+    return [found for name in wanted if (found := match(name, names))]
+
+
 def require(wanted: str, names: Collection[str], flag: str, noun: str = "column") -> str:
     if found := match(wanted, names):
         return found

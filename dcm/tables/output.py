@@ -17,7 +17,7 @@ def describe(visits: Visits) -> pd.DataFrame:
         seen = unit[~np.isnan(unit)]
         ends = np.array([seen.min(), seen.max()] if seen.size else [np.nan, np.nan])
         best, worst = (0, 1) if feature.declared else ends
-        lowest, highest = np.sort(feature.from_unit(ends))
+        lowest, highest = np.sort(_values(feature, ends))
         records.append(
             {
                 "feature": feature.name,
@@ -34,12 +34,7 @@ def describe(visits: Visits) -> pd.DataFrame:
                 "at_worst": np.count_nonzero(seen >= worst) / max(len(seen), 1),
             }
         )
-    # Rounding in the trip to the unit scale and back must not turn a 0 into 1e-17.
-    table = pd.DataFrame(records)
-    noise = 1e-12 * (table.worst - table.best).abs()
-    for end in ("lowest", "highest"):
-        table[end] = table[end].mask((table[end].abs() < noise) & (table.scale == "linear"), 0.0)
-    return table
+    return pd.DataFrame(records)
 
 
 def to_frame(visits: Visits) -> pd.DataFrame:
@@ -69,21 +64,21 @@ def to_frame(visits: Visits) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
+def _values(feature: Feature, unit: np.ndarray) -> np.ndarray:
+    values, size = feature.from_unit(unit), max(abs(feature.best), abs(feature.worst))
+    sizes = np.nan_to_num(values, nan=1.0) if feature.log else size
+    return values if feature.levels else _rounded(values, sizes)
+
+
 def _cells(feature: Feature, unit: np.ndarray, side: np.ndarray) -> np.ndarray:
     """`side` is in the user's units. At a bound it goes without saying."""
-    values = feature.from_unit(unit)
-    if feature.levels:
-        return values
-    size = max(abs(feature.best), abs(feature.worst))
-    values = _rounded(values, np.nan_to_num(values, nan=1.0) if feature.log else size)
+    values = _values(feature, unit)
     for end in (feature.best, feature.worst) if feature.declared else ():
         values[unit == feature.to_unit(end)] = end
     for bound, outward, _ in feature.bounds:
         at = (side == outward) & (np.abs(unit - feature.to_unit(bound)) < 1e-12)
         values[at], side = bound, side * ~at
-    if not side.any():
-        return values
-    cells = values.astype(object)
+    cells = values.astype(object) if side.any() else values
     for row in np.flatnonzero(side):
         cells[row] = f"{'>' if side[row] > 0 else '<'}{float(values[row])!r}"
     return cells

@@ -21,6 +21,7 @@ from dcm.tables.names import (
     fold,
     is_called,
     match,
+    present,
     require,
     require_all,
 )
@@ -198,11 +199,9 @@ def read_rows(table: Table, schema: Schema | None, own_ids: bool, known: Visits 
     covariates = require_all(reading.covariates, table.names, "--covariates")
     event = require_all(reading.event, table.names, "--event")
     if schema:
-        covariates = [x for name in schema.covariates if (x := match(name, table.names))]
+        covariates = present(schema.covariates, table.names)
     if schema and schema.event and not event:
-        event = [
-            x for n in (schema.event.time, schema.event.status) if (x := match(n, table.names))
-        ]
+        event = present([schema.event.time, schema.event.status], table.names)
     entry = reading.entry_age or (schema and schema.entry_age) or id_column
     free = [name for name in table.names if fold(name) not in (fold(id_column), fold(entry))]
     # A covariate or an event's column may be called age or time, too.

@@ -261,9 +261,7 @@ class Visits:
     def _part(self, subjects: np.ndarray, counts: np.ndarray, rows: np.ndarray) -> Self:
         index = dict.fromkeys(["ids", "origins", "covariates", "events", "imputed"], subjects)
         index |= dict.fromkeys(["times", "values", "side"], rows)
-        parts = {
-            name: x[at] for name, at in index.items() if (x := getattr(self, name)) is not None
-        }
+        parts = {x: vars(self)[x][at] for x, at in index.items() if vars(self)[x] is not None}
         return replace(self, subject=np.repeat(np.arange(len(subjects)), counts), **parts)
 
 

@@ -25,7 +25,7 @@ from python_calamine import CellError, load_workbook
 from dcm.errors import InputError
 from dcm.options.reading import Reading
 from dcm.tables.cells import (
-    EITHER_MARK,
+    ANY_MARK,
     MISSING_WORDS,
     Table,
     check_decoded,
@@ -257,7 +257,7 @@ def _from_text(path: Path, reading: Reading, roles: Sequence[Role]) -> Table:
         except ValueError as error:
             raise InputError(f"Cannot read {path} ({error}). Save it again as CSV.") from error
     if is_open:
-        decimal = decimal_mark(x for name in names for x in frame[name].unique()) or EITHER_MARK
+        decimal = decimal_mark(x for name in names for x in frame[name].unique()) or ANY_MARK
     return Table(frame, reading, "line", decimal, _title_notes(header.first_line))
 
 

@@ -15,6 +15,7 @@ from dcm.tables.schema import Event, Schema, Term
 from dcm.tables.screening import check_codes, check_wild, find_codes
 from dcm.tables.wording import counted, if_real, listed, number, option
 
+FEWEST_SUBJECTS = 5  # in a cohort to fit
 FEWEST_ALIKE = 3  # subjects with a level or a cause, so that a model holds nothing of one's own
 MOST_LEVELS, MOST_CAUSES = 20, 5
 FARTHEST = 10  # standard deviations from the fitted mean, past which another unit is likelier
@@ -163,16 +164,11 @@ def _categorical(rows: Rows, column: str, terms: list[Term]) -> tuple[list[Term]
             )
         counts = np.bincount(index[index >= 0])
         common = {x: n for x, n in zip(levels, counts.tolist(), strict=True) if n >= FEWEST_ALIKE}
-        reference, total, rare = (
-            levels[counts.argmax()],
-            sum(common.values()),
-            len(common) < len(levels),
-        )
-        others = [level for level in common if level != reference]
-        if not (
-            terms := [Term(column, x, reference, common[x] / total, 1.0, rare) for x in others]
-        ):
+        if len(common) < 2:
             return [], index
+        reference, total = levels[counts.argmax()], sum(common.values())
+        others, has_rare = [x for x in common if x != reference], len(common) < len(levels)
+        terms = [Term(column, x, reference, common[x] / total, 1.0, has_rare) for x in others]
         rows.note(f"{column} is categorical: {listed(others)} against {reference}.")
     known = [str(terms[0].reference), *(str(term.level) for term in terms)]
     found = _recognise(rows, column, levels, index, known, terms[0].has_rare)[:, None]

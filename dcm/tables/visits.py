@@ -9,24 +9,15 @@ import pandas as pd
 
 from dcm.errors import InputError
 from dcm.options.reading import Pair, Reading
-from dcm.tables import screening
+from dcm.tables import scales, screening
 from dcm.tables.features import Column, choose_features, measured, model_features, order_ties
 from dcm.tables.layout import by_visit, from_wide
 from dcm.tables.names import by_feature, first_called, require_all
 from dcm.tables.rows import Rows, find_roles, read_rows
-from dcm.tables.scales import (
-    named_outcomes,
-    on_unit_scale,
-    rounded_ends,
-    settle_features,
-    settle_growth,
-)
 from dcm.tables.schema import Schema, Times, Visits
 from dcm.tables.sources import Data, load
-from dcm.tables.subjects import apply_labels, read_covariates, read_events
+from dcm.tables.subjects import FEWEST_SUBJECTS, apply_labels, read_covariates, read_events
 from dcm.tables.wording import counted, listed, option
-
-FEWEST_SUBJECTS = 5
 
 
 def read_visits(data: Data, reading: Reading) -> Visits:
@@ -39,23 +30,22 @@ def read_visits(data: Data, reading: Reading) -> Visits:
 
     names = [x.name for x in columns]
     logged = require_all(reading.log, names, "--log", "feature")
-    ranges, asked = by_feature(reading.ranges, names, "--range"), named_outcomes(reading, names)
+    ranges = by_feature(reading.ranges, names, "--range")
     known = {name: (min(ends), max(ends)) for name, ends in ranges.items()}
     if faulty := [name for name in logged if name in known and known[name][0] <= 0]:
         raise InputError(f"{faulty[0]} is on a log scale, so its --range must be above 0.")
     screening.check_times(rows)
     _check_cells(columns, known, logged)
+    robust = [x for x, kind in scales.named_outcomes(reading, names).items() if kind == "student"]
     for x in columns:
-        screening.check_values(
-            x, known.get(x.name), x.name in logged, asked.get(x.name) == "student"
-        )
+        screening.check_values(x, known.get(x.name), x.name in logged, x.name in robust)
 
     clock = rows.clock
-    first_time, last_time = rounded_ends(rows.times.min(), rows.times.max())
+    first_time, last_time = scales.rounded_ends(rows.times.min(), rows.times.max())
     schema = Schema(
         id=rows.id_column,
         time=clock.name,
-        features=settle_features(rows, columns, ranges, logged),
+        features=scales.settle_features(rows, columns, ranges, logged),
         missing=tuple(map(str, reading.missing)),
         long=long,
         wide=rows.table.reading.wide,
@@ -68,7 +58,7 @@ def read_visits(data: Data, reading: Reading) -> Visits:
         last_time=last_time,
     )
     _note_coverage(rows, columns)
-    return settle_growth(_assemble(source, columns, schema, is_fitted=False))
+    return scales.settle_growth(_assemble(source, columns, schema, is_fitted=False))
 
 
 def read_new_visits(
@@ -85,9 +75,7 @@ def read_new_visits(
         source = replace(source, times=np.where(untimed[source.subject], start, source.times))
     rows, long = by_visit(source, schema)
     columns = model_features(rows, schema, bool(long))
-    columns = [
-        replace(x, values=np.where(untimed[rows.subject], np.nan, x.values)) for x in columns
-    ]
+    columns = [x.without(untimed[rows.subject]) for x in columns]
     source, rows, columns = _measure(source, rows, columns, keep_empty)
     screening.check_new_times(rows, schema, forecast=False)
     pairs = list(zip(columns, schema.features, strict=True))
@@ -132,13 +120,8 @@ def _read(
     data: Data, reading: Reading, schema: Schema | None = None, known: Visits | None = None
 ) -> Rows:
     if schema:
-        if (
-            reading.features
-            or reading.ranges
-            or reading.log
-            or reading.outcome
-            or reading.covariates
-        ):
+        settled = reading.features, reading.ranges, reading.log, reading.outcome, reading.covariates
+        if any(settled):
             raise InputError(
                 "The model sets the features and covariates. Leave out --features, --range, --log, "
                 "--outcome and --covariates."
@@ -224,7 +207,7 @@ def _assemble(source: Rows, columns: list[Column], schema: Schema, is_fitted: bo
     side = np.zeros(unit.shape, np.int8)
     with np.errstate(over="ignore"):
         for k, (column, feature) in enumerate(zip(columns, schema.features, strict=True)):
-            unit[k], side[k] = on_unit_scale(column, feature)
+            unit[k], side[k] = scales.on_unit_scale(column, feature)
     tied, ordered = order_ties(rows, [*unit, *side])  # on the unit scale, where signs are moot
     unit[:, tied], side[:, tied] = unit[:, ordered], side[:, ordered]
     is_censored = side.any() or any(feature.bounds for feature in schema.features)
