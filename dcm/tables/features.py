@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -241,7 +241,8 @@ def _unrelated(rows: Rows, columns: list[Column]) -> list[Column]:
     """The codes, and the values on first rows only, that follow neither time nor the disease."""
 
     def is_code(x: Column) -> bool:
-        return len(x.tally.levels) <= MOST_CODES and not (x.tally.levels % 1).any()
+        parts = (part.tally.levels for part in (x.head, x))  # the first saves a sort of them all
+        return all(len(levels) <= MOST_CODES and not (levels % 1).any() for levels in parts)
 
     def is_trait(x: Column) -> bool:
         return x.trend is None and np.isnan(x.values[rows.is_return]).all()
@@ -275,7 +276,7 @@ def _unrelated(rows: Rows, columns: list[Column]) -> list[Column]:
 
 def measured(rows: Rows, columns: list[Column], keep_empty: bool) -> list[Column]:
     """The columns, less the rows with no value and the exact copies of a row."""
-    filled = ~np.all([np.isnan(x.values) for x in columns], axis=0)
+    filled = ~reduce(np.logical_and, (np.isnan(x.values) for x in columns))
     if keep_empty:
         is_empty = np.bincount(rows.subject, filled)[rows.subject] == 0
         if (last := is_empty & ~np.roll(rows.is_return, -1)).any():

@@ -111,7 +111,8 @@ def _find_long(rows: Rows, schema: Schema | None) -> list[str]:
         return remembered if len(remembered) == 2 else []
     numeric = [name for name in others if table.is_numeric(name)]
     # The rows of a few subjects show which numbers are no codes.
-    names = [x for x in others if x not in numeric or len(rows[:200].groups(x)[1]) <= MOST_CODES]
+    few = table.frame.iloc[rows.position[:200]]
+    names = [x for x in others if x not in numeric or few[x].astype(str).nunique() <= MOST_CODES]
     if not names:
         return []
     values = {name: rough_numbers(table, name, rows.position) for name in chosen or numeric}

@@ -37,6 +37,7 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_\u0300-\u036f]", "", unicodedata.normalize("NFKD", name).casefold())
 
 
+@lru_cache(maxsize=4096)
 def is_called(name: str, *patterns: str) -> bool:
     return re.fullmatch("|".join(patterns), re.sub(r"\W", "", fold(name))) is not None
 

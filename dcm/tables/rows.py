@@ -98,12 +98,12 @@ class Rows:
     @cached_property
     def is_return(self) -> np.ndarray:
         """Whether each row has the subject of the row before."""
-        return np.diff(self.subject, prepend=-1) == 0
+        return np.r_[False, self.subject[1:] == self.subject[:-1]][: len(self.subject)]
 
     @cached_property
     def is_repeat(self) -> np.ndarray:
         """Whether each row has both the subject and the time of the row before."""
-        return self.is_return & (self.times == np.roll(self.times, 1))
+        return self.is_return & np.r_[False, self.times[1:] == self.times[:-1]]
 
     @cached_property
     def is_whole_table(self) -> bool:
