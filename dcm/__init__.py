@@ -3,29 +3,35 @@
 # Imported on first use, so that `dcm --help` waits for neither pandas nor JAX.
 __lazy_modules__ = [
     "dcm",
-    "dcm.api.backtest",
-    "dcm.api.compare",
-    "dcm.api.demo",
-    "dcm.api.fit",
-    "dcm.api.model",
-    "dcm.api.report",
-    "dcm.api.subtypes",
-    "dcm.api.sweep",
-    "dcm.api.trial",
-    "dcm.api.uncertainty",
+    "dcm.analyses.backtest",
+    "dcm.analyses.check",
+    "dcm.analyses.compare",
+    "dcm.analyses.demo",
+    "dcm.analyses.fit",
+    "dcm.analyses.model",
+    "dcm.analyses.prepare",
+    "dcm.analyses.report",
+    "dcm.analyses.stage",
+    "dcm.analyses.subtypes",
+    "dcm.analyses.sweep",
+    "dcm.analyses.trial",
+    "dcm.analyses.uncertainty",
 ]
 
-from dcm import figures
-from dcm.api.backtest import Backtest, backtest
-from dcm.api.compare import compare
-from dcm.api.demo import demo, demo_visits
-from dcm.api.fit import Fit, check, fit
-from dcm.api.model import Model, load, personalize, predict, score, show, simulate
-from dcm.api.report import report
-from dcm.api.subtypes import lrt, stability
-from dcm.api.sweep import sweep
-from dcm.api.trial import trial
-from dcm.api.uncertainty import stage, uncertainty
+from dcm import core, figures
+from dcm.analyses.backtest import Backtest, backtest
+from dcm.analyses.check import check
+from dcm.analyses.compare import compare
+from dcm.analyses.demo import demo, demo_visits
+from dcm.analyses.fit import Fit, fit
+from dcm.analyses.model import Model, load, personalize, predict, score, show, simulate
+from dcm.analyses.prepare import prepare, restore
+from dcm.analyses.report import report
+from dcm.analyses.stage import stage
+from dcm.analyses.subtypes import lrt, stability
+from dcm.analyses.sweep import sweep
+from dcm.analyses.trial import trial
+from dcm.analyses.uncertainty import uncertainty
 from dcm.errors import InputError
 from dcm.options.fitting import Fitting
 from dcm.options.reading import Reading
@@ -41,6 +47,7 @@ __all__ = [
     "backtest",
     "check",
     "compare",
+    "core",
     "demo",
     "demo_visits",
     "figures",
@@ -49,7 +56,9 @@ __all__ = [
     "lrt",
     "personalize",
     "predict",
+    "prepare",
     "report",
+    "restore",
     "score",
     "show",
     "simulate",

@@ -12,8 +12,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dcm.api.backtest import Backtest
-from dcm.api.model import load
+from dcm.analyses.backtest import Backtest
+from dcm.analyses.model import load
 from dcm.errors import InputError
 from dcm.reporting import diagnostics, findings
 from dcm.reporting.evidence import Evidence

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import dcm
-from experiments import outside
+from experiments import cohorts
 from experiments.output import Study, study
 
 SEEDS = {"clinic": (0, 1, 2), "wide": (0,)}
@@ -22,7 +22,7 @@ def compare(visits: pd.DataFrame, **options: object) -> dict[str, float]:
 def rows(run: Study) -> list[dict[str, object]]:
     if run.quick:
         return [{"cohort": "demo", **compare(dcm.demo_visits(100), sources=1)}]
-    cohorts, found = outside.checks(run)[0], list[dict[str, object]]()
+    found = list[dict[str, object]]()
     for name, seeds in SEEDS.items():
         design = cohorts.DESIGNS[name]
         for seed in seeds:

@@ -9,10 +9,11 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import dcm
+from experiments import cohorts
 from experiments import mixture_truth as truth
 from experiments.mixture_starts import SUBTYPES
 from experiments.output import Study, study
-from experiments.outside import checks, has_leaspy, leaspy
+from experiments.outside import has_leaspy, leaspy
 
 LEASPY_ITERATIONS, LEASPY_SEEDS = 1000, 2
 
@@ -33,7 +34,7 @@ def cases(page: Study) -> Iterator[Case]:
         small = truth.simulate(SUBTYPES, 128, 0)
         yield Case("small", small.visits, 2, small.effects["true_subtype"])
         return
-    visits, effects, _ = checks(page)[0].simulate("clinic2", 0)
+    visits, effects, _ = cohorts.simulate("clinic2", 0)
     yield Case("clinic2", visits, 2, effects["subtype"])
     path = page.shared / "data/leaspy/simulated_data_for_mixture.csv"
     table = pd.read_csv(path, sep=";", decimal=",", encoding="utf-8-sig")

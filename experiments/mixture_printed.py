@@ -1,22 +1,20 @@
 """What the population's acceptance ratio does to Table 1, if it is taken as the paper prints it."""
 
 from typing import Any
-from unittest.mock import patch
 
 import jax.numpy as jnp
 
 import dcm
-from dcm.saem.gibbs import Gibbs, Latents
 from experiments import mixture_truth as truth
 from experiments.mixture_starts import PAPER, SUBTYPES
 from experiments.output import study
 
 
-class Printed(Gibbs):
-    def sample_population(self, *arguments: Any) -> Latents:  # type: ignore[override]
-        key, latents, theta, free, membership, batch = arguments
+class Printed(dcm.core.Gibbs):
+    def sample_population(self, *arguments: Any) -> Any:  # type: ignore[override]
+        key, model, latents, membership, batch = arguments
         everyone = jnp.ones_like(membership) * batch.present
-        return super().sample_population(key, latents, theta, free, everyone, batch)
+        return super().sample_population(key, model, latents, everyone, batch)
 
 
 def main() -> None:
@@ -28,15 +26,14 @@ def main() -> None:
         return {"auc": truth.auc(cohorts[place["cohort"]].effects["true_subtype"], fit.subjects)}
 
     options: dict[str, Any] = truth.PLAIN | {"sources": 2, "subtypes": 2, "single_noise": True}
-    with patch("dcm.search.estimator.Gibbs", Printed):
-        table = dcm.sweep(
-            {seed: cohort.visits for seed, cohort in cohorts.items()},
-            {"start": ["random", "single", "gmm"]},
-            measure=measure,
-            algorithm="gibbs",
-            iterations=iterations,
-            **options,
-        )
+    table = dcm.sweep(
+        {seed: cohort.visits for seed, cohort in cohorts.items()},
+        {"start": ["random", "single", "gmm"]},
+        measure=measure,
+        sampler=Printed(),
+        iterations=iterations,
+        **options,
+    )
     found = table.groupby("start")["auc"].agg(lambda aucs: ", ".join(f"{x:.2f}" for x in aucs))
     paper = PAPER.loc[PAPER["tempered"] == "yes", ["start", "AUC"]]
     page.write(

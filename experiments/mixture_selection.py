@@ -6,10 +6,10 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import dcm
+from experiments import cohorts as simulator
 from experiments import mixture_truth as truth
 from experiments.mixture_starts import SUBTYPES
 from experiments.output import study
-from experiments.outside import checks
 
 
 def own_cohort(seed: int) -> truth.Simulated:
@@ -60,14 +60,14 @@ def main() -> None:
     def drawn(design: str, seed: int) -> truth.Simulated:
         if page.quick:
             return own_cohort(seed)
-        visits, effects, parameters = checks(page)[0].simulate(design, seed)
+        visits, effects, parameters = simulator.simulate(design, seed)
         return truth.Simulated(dcm.load(parameters), visits, effects.add_prefix("true_"))
 
     designs = ["small"] if page.quick else ["clinic", "clinic2", "clinic4"]
     rows = [counts_found(name, {seed: drawn(name, seed) for seed in seeds}) for name in designs]
     page.write(
         "Finding the number of subtypes",
-        "Cohorts come from `check/cohorts.py`, where each seed draws a new population. Each is "
+        "Cohorts come from `experiments/cohorts.py`; each seed draws a new population. Each is "
         "fitted with `--subtypes auto --sources auto`, Gaussian noise and known ranges. "
         "The adjusted Rand index compares the likeliest subtypes with the true ones.",
         pd.DataFrame(rows),

@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+import dcm
+
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -19,7 +21,7 @@ class Study:
     command: str
     out: Path
     quick: bool
-    shared: Path  # holds data/ and check/, which are not part of the project
+    shared: Path  # holds data/ and cohorts/, which are not part of the project
     arguments: argparse.Namespace
 
     def on_adni(self) -> "Study":
@@ -37,7 +39,7 @@ class Study:
             figure.savefig(self.out / f"{self.name}.png", dpi=110)
             parts.append(f"![{title}]({self.name}.png)")
         versions = ", ".join(
-            f"{name} {version(name)}" for name in ("dcm", "jax", "numpy", "pandas")
+            [f"dcm {dcm.__version__}", *(f"{x} {version(x)}" for x in ("jax", "numpy", "pandas"))]
         )
         parts.append(
             f"Made by `{self.command}{' --quick' * self.quick}`. Seeds: {seeds}. Python "

@@ -1,25 +1,15 @@
-"""The independent checks and the peer that studies compare with. Neither is part of dcm."""
+"""Leaspy, the peer that studies compare with, in its own Python."""
 
 import json
 import os
 import subprocess
-import sys
 import tempfile
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from experiments.output import ROOT, Study
-
-
-def checks(study: Study) -> tuple[Any, Any]:
-    """The modules `cohorts`, which simulates known truths, and `referee`, which scores them."""
-    if not (study.shared / "check").is_dir():
-        sys.exit(f"This study needs check/cohorts.py and check/referee.py in {study.shared}.")
-    sys.path.append(str(study.shared / "check"))
-    return import_module("cohorts"), import_module("referee")
+from experiments.output import ROOT
 
 
 def has_leaspy() -> bool:

@@ -7,8 +7,8 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import dcm
+from experiments import cohorts, referee
 from experiments.output import Study, study
-from experiments.outside import checks
 
 FIRST_SEED = 2000
 N_SEEDS = {"univariate": 10, "pair": 10, "clinic": 10, "clinic2": 10, "clinic4": 10, "wide": 3}
@@ -17,7 +17,6 @@ PLAIN: dict[str, Any] = {"ranges": (0, 1), "outcome": "gaussian", "quiet": True}
 
 
 def simulated(run: Study, name: str, seed: int) -> dict[str, Any]:
-    cohorts, referee = checks(run)
     visits, effects, truth = cohorts.simulate(name, seed)
     design = cohorts.DESIGNS[name]
     options = PLAIN | {"sources": design.sources, "subtypes": design.subtypes, "seed": seed}
@@ -49,7 +48,7 @@ def paquid(run: Study, seeds: range) -> list[float]:
     table = table[["id", "age"]].join(1 - table[list(tops)] / pd.Series(tops))
     table = table.dropna(subset=list(tops), how="all")
     fits = (dcm.fit(table, sources=2, seed=seed, **PLAIN) for seed in seeds)
-    return [checks(run)[1].score(table, x.model.to_dict()).log_likelihood.sum() for x in fits]
+    return [referee.score(table, x.model.to_dict()).log_likelihood.sum() for x in fits]
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from contextlib import chdir
 import numpy as np
 import pandas as pd
 
-from dcm.api.demo import RANGES, demo_visits
+from dcm.analyses.demo import RANGES, demo_visits
 from experiments.output import study
 from scripts.timing import command, split
 

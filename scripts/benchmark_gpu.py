@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 import dcm
+from experiments import cohorts
 from experiments.output import study
-from experiments.outside import checks
 from scripts.timing import seconds
 
 SEED = 3000
@@ -19,7 +19,6 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--devices", nargs="+", default=["gpu", "cpu"])
     run = study(__file__, parser)
-    cohorts, _ = checks(run)
 
     def visits(name: str) -> pd.DataFrame:
         return cohorts.simulate(name, SEED, 100 if run.quick else None)[0]

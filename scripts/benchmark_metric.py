@@ -10,14 +10,12 @@ import numpy as np
 import pandas as pd
 
 import dcm
-from dcm.api.fit import make_task
-from dcm.cohort import round_up
-from dcm.geometry import Learned
-from dcm.results.fitting import prepare
-from dcm.saem.convergence import Run
-from dcm.saem.loop import Problem, SaemState
-from dcm.saem.schedules import Schedule
-from experiments import outside
+from dcm import core
+from dcm.analyses.task import make_task, search_for
+from dcm.core import Cohort, Saem, SaemState
+from dcm.inference.posterior import infer
+from dcm.runtime.compiler import compiled
+from experiments import cohorts, outside
 from experiments.metric_cohorts import FIT, PAPER, engineered, shapes, simulate, three_shapes
 from experiments.metric_direct import Direct
 from experiments.output import Study, study
@@ -41,21 +39,24 @@ def twice(visits: pd.DataFrame, **options: Any) -> dict[str, Any]:
     return found | figures
 
 
+def twenty_iterations(saem: Saem, cohort: Cohort, state: SaemState) -> SaemState:
+    return core.run(saem, state, cohort, 20)[0]
+
+
 def direct(visits: pd.DataFrame, options: dict[str, Any], target: float, limit: float) -> dict:
     """From our own start until the target or the time limit. Scoring it is not timed."""
-    search = prepare(make_task(visits, options))[0]
-    estimator, start = search.estimator, search.estimator.structure.constrain(search.guess(1), 1)
-    geometry, cohort = estimator.structure.likelihood.geometry, estimator.cohort
-    assert isinstance(geometry, Learned)
-    algorithm, packed = Direct(geometry), cohort.pack((cohort.n_subjects, round_up(len(visits))), 1)
-    state = SaemState(start, algorithm.latents(start, packed), np.zeros(2, np.uint32), np.array(0))
-    run = Run(algorithm, state, Problem(packed.batches, 1, start, None), lambda _: None)
-    compilation, seconds, best = timed(partial(run.advance, Schedule(), 1))[1], 0.0, -np.inf
+    search = search_for(make_task(visits, options))
+    panel, model = search.estimator.panel, search.estimator.model(search.guess(1), 1)
+    saem, cohort = Saem(Direct()), panel.whole()
+    advance = partial(compiled(twenty_iterations), saem, cohort)
+    state = saem.init(np.zeros(2, np.uint32), model, cohort)
+    compilation, seconds, best = timed(partial(advance, state))[1], 0.0, -np.inf
     while best < target and seconds < limit:
-        seconds += timed(partial(run.advance, Schedule(), run.k + 20))[1]
-        best = max(best, estimator.infer(run.state.parameters, refine=False).log_likelihood.sum())
+        state, spent = timed(partial(advance, state))
+        seconds += spent
+        best = max(best, infer(state.model, panel, refine=False).log_likelihood.sum())
     found = {"seconds": round(seconds, 2), "compilation": round(compilation, 1)}
-    return found | {"n_iterations": run.k, "log_likelihood": round(best, 1)}
+    return found | {"n_iterations": int(state.k), "log_likelihood": round(best, 1)}
 
 
 def against_direct(run: Study) -> list[str | pd.DataFrame]:
@@ -115,7 +116,7 @@ def against_leaspy() -> list[str | pd.DataFrame]:
 
 
 def against_logistic(run: Study) -> list[str | pd.DataFrame]:
-    cohorts, rows = outside.checks(run)[0], []
+    rows = []
     for name in ("clinic", "wide"):
         visits, sources = cohorts.simulate(name, 0)[0], cohorts.DESIGNS[name].sources
         options = FIT | {"single_noise": False, "sources": sources}

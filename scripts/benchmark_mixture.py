@@ -6,10 +6,11 @@ from typing import Any
 import pandas as pd
 
 import dcm
+from experiments import cohorts
 from experiments import mixture_truth as truth
 from experiments.mixture_agreement import Case, cases
 from experiments.output import study
-from experiments.outside import checks, has_leaspy, leaspy
+from experiments.outside import has_leaspy, leaspy
 from scripts.timing import seconds
 
 LEASPY_DEFAULT = 10_000
@@ -25,7 +26,7 @@ def leaspy_iteration(case: Case, short: int, long: int) -> float:
 def main() -> None:
     page = study(__file__)
     peer, others = has_leaspy() and not page.quick, list(cases(page))
-    pair = others[0] if page.quick else Case("pair", checks(page)[0].simulate("pair", 0)[0], 2)
+    pair = others[0] if page.quick else Case("pair", cohorts.simulate("pair", 0)[0], 2)
     options = truth.PLAIN | {"sources": 2, "quiet": True}
 
     rows: list[dict[str, Any]] = []

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from dcm.api.demo import demo_visits
+from dcm.analyses.demo import demo_visits
+from experiments import cohorts
 from experiments.output import study
-from experiments.outside import checks
 from scripts.timing import command
 
 SEED, MANY = 3000, 100_000
@@ -38,7 +38,7 @@ def main() -> None:
     if run.quick:
         rows = [measure("demo", demo_visits(60), 1, "--sources", 1)]
     else:
-        cohorts, options = checks(run)[0], ("--sources", 2, "--range", "0:1")
+        options = ("--sources", 2, "--range", "0:1")
         rows = [
             measure("clinic2", cohorts.simulate("clinic2", SEED, subjects)[0], repeats, *options)
             for subjects, repeats in ((None, 3), (MANY, 1))

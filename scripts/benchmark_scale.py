@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 import dcm
-from dcm.cohort import Cohort
+from dcm.inference.panel import Panel
+from dcm.inference.posterior import infer
+from experiments import cohorts
 from experiments.output import study
-from experiments.outside import checks
 from scripts.timing import command
 
 SEED = 3000
@@ -27,7 +28,6 @@ SIZES = {
 
 def main() -> None:
     run, rows = study(__file__), []
-    cohorts, _ = checks(run)
     for name in ["clinic"] if run.quick else SIZES:
         cohorts.DESIGNS[name] = design = replace(cohorts.DESIGNS[SIZES[name][0]], **SIZES[name][1])
         visits, _, truth = cohorts.simulate(name, SEED)
@@ -39,12 +39,12 @@ def main() -> None:
             models = dcm.load(folder), dcm.load(truth)
         # Both models integrate with the same draws, whose errors then cancel.
         fitted, true = (model.fitted for model in models)
-        cohort = fitted.cohort(read := models[0].read(visits))
+        cohort = fitted.panel(read := models[0].read(visits))
         scores = [
-            model.infer(
-                with_draws_of(cohort, model.cohort(read)), refine=False
+            infer(
+                x.model(), with_draws_of(cohort, x.panel(read)), refine=False
             ).log_likelihood.sum()
-            for model in (fitted, true)
+            for x in (fitted, true)
         ]
         rows.append(
             {
@@ -72,7 +72,7 @@ def main() -> None:
     )
 
 
-def with_draws_of(cohort: Cohort, other: Cohort) -> Cohort:
+def with_draws_of(cohort: Panel, other: Panel) -> Panel:
     vars(other)["fingerprints"] = cohort.fingerprints
     return other
 

@@ -13,13 +13,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import dcm
-from dcm.api.fit import make_task
-from dcm.results.fitting import prepare
-from dcm.runtime.compiler import program
-from dcm.saem.convergence import Patience
+from dcm.analyses.task import make_task, search_for
+from dcm.runtime.compiler import compiled
+from dcm.search.convergence import Patience
 from dcm.search.starts import Start
+from experiments import cohorts, referee
 from experiments.output import study
-from experiments.outside import checks, leaspy
+from experiments.outside import leaspy
 from scripts.timing import command, seconds
 
 SEED, DEFAULT_ITERATIONS, REPEATS = 3000, 10_000, 5
@@ -33,7 +33,7 @@ def default_seconds(runs: dict[int, dict[str, Any]]) -> float:
     return runs.get(DEFAULT_ITERATIONS, {}).get("fit_seconds", np.polyval(line, DEFAULT_ITERATIONS))
 
 
-@program("likelihood")
+@compiled
 def evaluations(likelihood: Any, subtype: Any, batches: Any, z: Any) -> Any:
     """The data term of every batch, at each of many z."""
     return jax.lax.map(lambda z: jax.lax.map(partial(likelihood.log_data, subtype, z), batches), z)
@@ -41,20 +41,20 @@ def evaluations(likelihood: Any, subtype: Any, batches: Any, z: Any) -> Any:
 
 def iteration_cost(visits: pd.DataFrame, fit: dcm.Fit) -> tuple[float, float]:
     """Seconds for one iteration, and for one bare evaluation of the likelihood."""
-    estimator, fitted = prepare(make_task(visits, PLAIN))[0].estimator, fit.model.fitted
+    estimator, fitted = search_for(make_task(visits, PLAIN)).estimator, fit.model.fitted
     patience = Patience(least=100, most=100, average=False)
     iterate = partial(estimator.estimate, Start(fitted.parameters), 3, patience)
-    packed = estimator.cohort.pack(None, 1)
+    packed = estimator.panel.pack()
     z = np.random.default_rng(SEED).normal(size=(200, packed.slots.shape[1], 5))
-    evaluate = partial(evaluations, fitted.likelihood, fitted.subtypes[0], packed.batches, z)
+    evaluate = partial(
+        evaluations, fitted.likelihood, fitted.subtypes.unstack()[0], packed.batches, z
+    )
     return min(seconds(iterate) for _ in range(3)) / 100, min(
         seconds(evaluate) for _ in range(3)
     ) / 200
 
 
-def joint_rows(
-    shared: Path, cohorts: Any, iterations: tuple[int, int]
-) -> list[tuple[str, float, float]]:
+def joint_rows(shared: Path, iterations: tuple[int, int]) -> list[tuple[str, float, float]]:
     small = pd.read_csv(shared / "data/leaspy/simulated_data_for_joint.csv", sep=";")
     large = cohorts.simulate("clinic", SEED, 1000)[0].iloc[:, :6].dropna(thresh=3)
     by_subject = large.groupby("id")
@@ -73,7 +73,6 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--whole", action="store_true", help="run Leaspy's default fit to its end")
     run = study(__file__, parser)
-    cohorts, referee = checks(run)
     visits, _, truth = cohorts.simulate("clinic", SEED)
     lengths = (
         [20, 40] if run.quick else [100, 300, 1000] + [DEFAULT_ITERATIONS] * run.arguments.whole
@@ -119,7 +118,7 @@ def main() -> None:
             runs[lengths[-1]]["personalize_seconds"] * 10_000 / 30,
         ),
         ("`--sources auto --subtypes 1-4` on `clinic2`, nothing cached", search, theirs),
-        *joint_rows(run.shared, cohorts, (20, 40) if run.quick else (50, 350)),
+        *joint_rows(run.shared, (20, 40) if run.quick else (50, 350)),
     ]
     table = pd.DataFrame(rows, columns=["Work", "dcm, s", "Leaspy, s"])
     table["Times faster"] = (table["Leaspy, s"] / table["dcm, s"]).round().astype(int)

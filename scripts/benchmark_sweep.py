@@ -7,12 +7,11 @@ import jax
 import numpy as np
 import pandas as pd
 
-from dcm.api.fit import make_task
-from dcm.results.fitting import prepare
-from dcm.results.replicates import side_by_side
-from dcm.runtime.compiler import n_cores, program
-from dcm.saem.loop import Problem, SaemState, run
-from dcm.saem.schedules import Schedule
+from dcm.analyses.task import make_task, search_for
+from dcm.core import SaemState
+from dcm.runtime.compiler import compiled
+from dcm.runtime.threads import n_cores, side_by_side
+from dcm.search.convergence import BLOCKS, run_block
 from experiments import mixture_truth as truth
 from experiments.mixture_starts import SUBTYPES
 from experiments.output import study
@@ -23,23 +22,18 @@ def main() -> None:
     page = study(__file__)
     subjects, n_cells, n_blocks = (128, 2, 2) if page.quick else (512, 8, 8)
     cohort = truth.simulate(SUBTYPES, subjects, 0)
-    search = prepare(make_task(cohort.visits, truth.PLAIN | {"start": cohort.model}))[0]
+    search = search_for(make_task(cohort.visits, truth.PLAIN | {"start": cohort.model}))
     estimator, start = search.estimator, search.given
     assert start
-    algorithm, packed = estimator.scoring(start), estimator.packed
-    allowed = np.zeros((len(packed.slots), 2, packed.slots.shape[1]))
-    problem = Problem(packed.batches, packed.n_batches, estimator.structure.free(start, 2), allowed)
-    states = [
-        SaemState(start, algorithm.latents(start, packed), np.array([0, seed], "u4"), np.array(0))
-        for seed in range(n_cells)
-    ]
-    lockstep = program("algorithm")(jax.vmap(run.__wrapped__, (None, 0, None, None)))  # type: ignore[attr-defined]
+    saem, model, batches = estimator.saem, estimator.model(start, 2), estimator.packed.batches
+    states = [saem.init(np.array([0, seed], "u4"), model, batches) for seed in range(n_cells)]
+    lockstep = compiled(jax.vmap(run_block, (None, 0, None)))
 
     def advance(block: Any, state: SaemState) -> None:
         for _ in range(n_blocks):
-            state = block(algorithm, state, problem, Schedule())[0]
+            state = block(saem, state, batches)[0]
 
-    jobs = [partial(advance, run, state) for state in states]
+    jobs = [partial(advance, compiled(run_block), state) for state in states]
     ways: dict[str, Any] = {
         "in turn": lambda: [job() for job in jobs],
         f"on {n_cores()} threads": lambda: list(side_by_side(jobs, "Cells")),
@@ -50,7 +44,7 @@ def main() -> None:
     ]
     page.write(
         "How a sweep runs its cells",
-        f"{n_cells} cells of {n_blocks * algorithm.block} iterations of the default algorithm, on "
+        f"{n_cells} cells of {n_blocks * BLOCKS['scoring']} default iterations, on "
         f"{subjects} subjects with two subtypes; the best of three runs, so without compilation. "
         "`dcm.sweep` uses threads. Lockstep is one program vectorised over the cells. In a real "
         "sweep it would also compile for each number of cells, and hold every cell until the "

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 import dcm
-from dcm.api.demo import demo_visits
+from dcm.analyses.demo import demo_visits
+from experiments import cohorts
 from experiments.output import study
-from experiments.outside import checks
 from scripts.timing import command
 
 SEED = 3000
@@ -48,7 +48,7 @@ def main() -> None:
     if run.quick:
         rows = [measure("demo", demo_visits(60), 1, sources=1)]
     else:
-        simulate, paquid = checks(run)[0].simulate, pd.read_csv(run.shared / "data/paquid.csv")
+        simulate, paquid = cohorts.simulate, pd.read_csv(run.shared / "data/paquid.csv")
         rows = [
             measure("clinic", simulate("clinic", SEED)[0], 3, sources=3),
             measure("clinic2", simulate("clinic2", SEED)[0], 3, sources=2, subtypes=2),

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 import dcm
 from dcm import figures
-from dcm.api.demo import demo_visits
+from dcm.analyses.demo import demo_visits
 from experiments.output import study
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 TWICE = """
 import json, sys, time
 began = time.perf_counter()
-import dcm.cli, dcm.api.fit, dcm.results.fitting
+import dcm.cli, dcm.analyses.fit, dcm.search.selection
 times = [time.perf_counter() - began]
 for _ in range(2):
     began = time.perf_counter()

@@ -15,9 +15,9 @@ import pandas as pd
 from cyclopts import Parameter
 
 import dcm
-from dcm.api import backtest as backtests
-from dcm.api import demo as demos
-from dcm.api import fit as fits
+from dcm.analyses import backtest as backtests
+from dcm.analyses import demo as demos
+from dcm.analyses import fit as fits
 from dcm.cli.flags import Command, Whole, with_options
 from dcm.errors import InputError
 from dcm.options.fitting import Fitting

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 from cyclopts import Parameter, Token
 
 from dcm.errors import InputError
+from dcm.options.fitting import OBJECTS, Fitting
 
 Command = Callable[..., None]
 
@@ -126,8 +127,9 @@ def with_options(*sources: Any, without: Iterable[str] = ()) -> Callable[[Comman
                 re.findall(r"^(\w+)\n((?:    .*\n?)+)", inspect.getdoc(source) or "", re.M)
             )
             group = source.__name__ if isinstance(source, type) else "Parameters"
+            left_out = [*without, *(OBJECTS if source is Fitting else ())]
             for name, option in inspect.signature(source).parameters.items():
-                if option.default is not option.empty and name not in without:
+                if option.default is not option.empty and name not in left_out:
                     parameters.setdefault(name, _flag(option, texts.get(name, ""), group))
 
         def parsed(*arguments: Any, **options: Any) -> None:

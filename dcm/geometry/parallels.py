@@ -1,4 +1,4 @@
-"""The Exp-parallel curves of a grid's metric, and their derivatives."""
+"""The Exp-parallel curves of a `Riemannian` geometry, and their derivatives."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from dcm.geometry import hamiltonian
-from dcm.geometry.grid import Grid
 from dcm.geometry.hamiltonian import Phase
 from dcm.geometry.surface import Surface
 
@@ -18,20 +17,20 @@ TRANSPORTS = {"ode": hamiltonian.runge_kutta, "fanning": hamiltonian.fanning}
 
 
 def frames(
-    grid: Grid, transport: str, entries: Array, level: Array, velocity: Array, shifts: Array
+    geometry: Any, entries: Array, level: Array, velocity: Array, shifts: Array
 ) -> tuple[Array, Array]:
     """At a `Surface`'s stages, the main geodesic beside its space shifts (k, d, 1 + q); and drift.
 
     The shifts are first made orthogonal to the velocity, in the metric.
     """
     stages = Surface(*shifts.shape).stages(STEPS_PER_NODE)
-    momentum = hamiltonian.launch(partial(grid.cometric, entries), level, velocity).momentum
+    momentum = hamiltonian.launch(partial(geometry.cometric, entries), level, velocity).momentum
     shifts -= velocity[:, None] * (momentum @ shifts) / (momentum @ velocity)
 
     @_with_dense_jacobian
     def follow(entries: Array, *state: Array) -> tuple[Array, Array]:
-        cometric, start = partial(grid.cometric, entries), Phase(*state)
-        path = hamiltonian.geodesic(cometric, start, stages, TRANSPORTS[transport])
+        cometric, start = partial(geometry.cometric, entries), Phase(*state)
+        path = hamiltonian.geodesic(cometric, start, stages, TRANSPORTS[geometry.transport])
         path = jax.tree.map(lambda x: x[STEPS_PER_NODE - 1 :: STEPS_PER_NODE], path)
         drift = jax.vmap(partial(hamiltonian.drift, cometric, start))(path).max()
         return jnp.concatenate([path.position[..., None], path.vectors], -1), drift
@@ -41,22 +40,24 @@ def frames(
     return jnp.concatenate([past[::-1], jnp.c_[level, shifts][None], future]), drifts.max()
 
 
-def exponential(grid: Grid, entries: Array, position: Array, vector: Array) -> tuple[Array, Array]:
-    """Exp, and the drift of its energy. A finer grid takes more steps."""
-    cometric = partial(grid.cometric, entries)
+def exponential(
+    geometry: Any, entries: Array, position: Array, vector: Array
+) -> tuple[Array, Array]:
+    """Exp, and the drift of its energy."""
+    cometric = partial(geometry.cometric, entries)
     start = hamiltonian.launch(cometric, position, vector)
-    end = hamiltonian.exponential(cometric, start, max(3, len(grid.axis) * 2 // 3))
+    end = hamiltonian.exponential(cometric, start, geometry.n_exp_steps)
     return end.position, hamiltonian.drift(cometric, start, end)
 
 
-@partial(jax.jit, static_argnums=(0, 1))  # traced once for all the programs that use it
+@partial(jax.jit, static_argnums=0)  # traced once for all the programs that use it
 def tabulate(
-    grid: Grid, transport: str, entries: Array, level: Array, velocity: Array, shifts: Array
+    geometry: Any, entries: Array, level: Array, velocity: Array, shifts: Array
 ) -> tuple[Array, Array]:
     """The points (k, j, d) at a `Surface`'s nodes, and the worst drift on the way to any."""
-    found, drift = frames(grid, transport, entries, level, velocity, shifts)
+    found, drift = frames(geometry, entries, level, velocity, shifts)
     vectors = Surface(*shifts.shape).sources @ found[..., 1:].mT
-    shoot = jax.vmap(_with_dense_jacobian(partial(exponential, grid)), (None, None, 0))
+    shoot = jax.vmap(_with_dense_jacobian(partial(exponential, geometry)), (None, None, 0))
     points, drifts = jax.vmap(shoot, (None, 0, 0))(entries, found[..., 0], vectors)
     return points, jnp.maximum(drift, drifts.max())
 

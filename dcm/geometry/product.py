@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,6 +39,14 @@ class Geometry(ABC):
 
     def start_metric(self, n_features: int) -> np.ndarray:
         return np.zeros((n_features, 0))
+
+    def sized(self, n_features: int) -> Self:
+        """The geometry for so many features."""
+        return self
+
+    def placed(self, metric: np.ndarray, level: np.ndarray, spread: float) -> np.ndarray:
+        """The starting metric, once the course is known to pass `level` over stages so spread."""
+        return metric
 
     def log_prior(self, metric: Array) -> Array:
         return jnp.zeros(())

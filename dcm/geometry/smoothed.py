@@ -1,9 +1,11 @@
 """What the two learned geometries share: functions on grids, under a smoothing prior."""
 
+__lazy_modules__ = ["scipy.linalg"]
+
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -38,12 +40,15 @@ class Smoothed(Geometry):
 
     @property
     def n_settings(self) -> int:
-        return len(self.membership)
+        return len(self.membership) + super().n_settings
 
     @property
     def strict(self) -> "Smoothed":
         """The geometry in which a trial step must succeed."""
         return self
+
+    def sized(self, n_features: int) -> Self:
+        return replace(self, n_features=n_features)
 
     def start_metric(self, n_features: int) -> np.ndarray:
         metric = np.zeros(self.n_settings + self.membership.shape[1])

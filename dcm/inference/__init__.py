@@ -1,1 +1,1 @@
-"""What a fitted model says about subjects."""
+"""Run the core over a whole cohort, batch by batch: posteriors, information and curves."""

@@ -17,31 +17,28 @@ import jax
 import numpy as np
 from scipy.linalg import block_diag
 
-from dcm.cohort import Batch, Cohort
-from dcm.inference.derivatives import (
-    Derivatives,
-    differentiate,
-    flatten_subtype,
-    normalise,
-    slopes_in_z,
-)
-from dcm.inference.posterior import Posterior, infer, resolve
-from dcm.model.likelihood import Likelihood, Subtype
-from dcm.model.parameters import Parameters
-from dcm.runtime.compiler import threads
+from dcm.core.cohort import Cohort
+from dcm.core.derivatives import Derivatives, differentiate, flatten_subtype, normalise, slopes_in_z
+from dcm.core.effects import XI
+from dcm.core.likelihood import Likelihood, Subtype
+from dcm.core.model import Model
+from dcm.inference.panel import Panel
+from dcm.inference.posterior import Posterior, infer, resolve, systematic
+from dcm.runtime.compiler import compiled
 from dcm.runtime.progress import report
+from dcm.runtime.threads import threads
 
 SPARE_DRAWS = 6  # in each half of a set, besides two for each effect
-RIDGE = 0.01
-UNEVEN, HARDER = 2.0, 3
-LEAST_MEMBERSHIP = 1e-3
+RIDGE = 0.01  # in the regression on the control variates
+UNEVEN, HARDER = 2.0, 3  # weights this much less even than the median get this many times the draws
+LEAST_MEMBERSHIP = 1e-3  # of a subtype that is worth sampling
 SUBJECTS_PER_CHUNK = 2048
 
 
 class Information(NamedTuple):
     """About all subtypes, each laid out by `flatten_subtype`."""
 
-    score: np.ndarray
+    gradient: np.ndarray
     matrix: np.ndarray
     error: np.ndarray  # half the gap between the halves: a draw of the matrix's Monte Carlo error
     noise: np.ndarray  # positive; the least scale of that error in each direction
@@ -60,16 +57,16 @@ class _Half(NamedTuple):
     """One half of the draws of a batch."""
 
     found: Derivatives
-    lever: np.ndarray  # (draws, n) xi less its mean in the other half
+    xi_gap: np.ndarray  # (draws, n) xi less its mean in the other half
     weights: np.ndarray  # (draws, n) of the second derivatives
 
-    def bend(self, power: int) -> np.ndarray:
-        """The mean (n, m, m) of f's curvature in z, times a power of the lever."""
-        return np.einsum("kn,knij->nij", self.lever**power * self.weights, self.found.z_z)
+    def curvature_in_z(self, power: int) -> np.ndarray:
+        """The mean (n, m, m) of f's curvature in z, times a power of the xi_gap."""
+        return np.einsum("kn,knij->nij", self.xi_gap**power * self.weights, self.found.z_z)
 
 
 class _Moments(NamedTuple):
-    """Of one subtype's moving score g, from one half of the draws. Sums weight sets by mass."""
+    """Of one subtype's moving gradient g, from one half of the draws. Sums weight sets by mass."""
 
     means: np.ndarray  # (sets, θ) of g, times the mass
     squares: np.ndarray  # Σ E g E gᵀ
@@ -78,54 +75,50 @@ class _Moments(NamedTuple):
 
 
 def observed_information(
-    likelihood: Likelihood,
-    parameters: Parameters,
-    cohort: Cohort,
+    model: Model,
+    panel: Panel,
     shape: tuple[int, int],
     n_sets: int,
 ) -> Information:
     """Each subject gets at least `n_sets` sets of draws, and more if it is hard to integrate."""
-    subtypes, parts = resolve(likelihood, parameters), []
-    size, n = len(flatten_subtype(subtypes[0])), cohort.n_subjects
-    integrate = partial(
-        infer, likelihood, parameters, shape=shape, keep_draws=True, subtypes=subtypes
-    )
+    subtypes, parts = (stacked := resolve(model)).unstack(), []
+    size, n = len(flatten_subtype(subtypes[0])), panel.n_subjects
+    integrate = partial(infer, model, shape=shape, keep_draws=True, subtypes=stacked)
     step = max(1, SUBJECTS_PER_CHUNK // n_sets)
     for first in range(0, n, step):
         report(f"Measuring the information: {first / n:.0%}")
-        chunk = cohort.take(np.arange(first, min(first + step, n)))
+        chunk = panel.take(np.arange(first, min(first + step, n)))
         sets = _sample(integrate, chunk, n_sets)
-        parts.append(_of_chunk(likelihood, subtypes, chunk, shape, sets))
+        parts.append(_of_chunk(model.likelihood, subtypes, chunk, shape, sets))
         parts = [reduce(partial(jax.tree.map, np.add), parts)]
-    score, matrix, error, spreads, sizes = parts[0]
+    gradient, matrix, error, spreads, sizes = parts[0]
     n_draws = sets.effects[0, ..., 0].size * n_sets * np.maximum(sizes, 1)
     noise = block_diag(*(spreads / np.sqrt(n_draws)[:, None, None]))
 
-    is_law = np.arange(len(score)) % size >= subtypes[0].rows.size + subtypes[0].noise.size
-    packed = cohort.pack(shape, 1)
-    for batch in map(packed.batch, range(packed.n_batches)):
-        curvature, slope = normalise(subtypes, batch.subjects, batch.present)
+    is_law = np.arange(len(gradient)) % size >= subtypes[0].rows.size + subtypes[0].noise.size
+    for batch, _ in panel.pack(shape).filled():
+        curvature, slope = compiled(normalise)(subtypes, batch.subjects, batch.present)
         matrix[np.ix_(is_law, is_law)] += curvature
-        score[is_law] -= slope
-    return Information(score, matrix, error, noise)
+        gradient[is_law] -= slope
+    return Information(gradient, matrix, error, noise)
 
 
 def _of_chunk(
     likelihood: Likelihood,
     subtypes: list[Subtype],
-    cohort: Cohort,
+    panel: Panel,
     shape: tuple[int, int],
     sets: _Sets,
 ) -> tuple[np.ndarray, ...]:
-    """The score, the information and its error; and each subtype's Σ Var g and its size."""
+    """The gradient, the information and its error; and each subtype's Σ Var g and its size."""
 
-    def run(job: tuple[int, np.ndarray, Batch]) -> _Moments:
+    def run(job: tuple[int, np.ndarray, Cohort]) -> _Moments:
         c, rows, batch = job
         mass = sets.mass[rows] * batch.present
         effects = np.moveaxis(sets.effects[rows], 0, 2)
-        levers = effects[..., 1] - effects[::-1, ..., 1].mean(1, keepdims=True)
+        xi_gaps = effects[..., XI] - effects[::-1, ..., XI].mean(1, keepdims=True)
         halves = [
-            _half(likelihood, subtypes[c], batch, effects[h], levers[h], mass) for h in (0, 1)
+            _half(likelihood, subtypes[c], batch, effects[h], xi_gaps[h], mass) for h in (0, 1)
         ]
         # The identity needs a motion that does not depend on the draws that it is tried at.
         found = (_moments(subtypes[c], own, other, mass) for own, other in (halves, halves[::-1]))
@@ -134,17 +127,17 @@ def _of_chunk(
     jobs = []
     for c in np.unique(sets.subtype):
         rows = np.flatnonzero(sets.subtype == c)
-        packed = cohort.take(sets.subject[rows]).pack(shape, 1)
-        jobs += [(c, rows[packed.slots[i]], packed.batch(i)) for i in range(packed.n_batches)]
+        packed = panel.take(sets.subject[rows]).pack(shape)
+        jobs += [(c, rows[slots], batch) for batch, slots in packed.filled()]
     size = len(flatten_subtype(subtypes[0]))
-    means = np.zeros((len(subtypes), cohort.n_subjects, 2, size))
+    means = np.zeros((len(subtypes), panel.n_subjects, 2, size))
     squares, spreads, curvatures = np.zeros((3, len(subtypes), 2, size, size))
     for (c, rows, _), moments in zip(jobs, threads().map(run, jobs), strict=True):
         np.add.at(means[c], sets.subject[rows], moments.means.swapaxes(0, 1))
         squares[c] += moments.squares
         spreads[c] += moments.spread
         curvatures[c] += moments.curvature
-    first, second = means.transpose(2, 1, 0, 3).reshape(2, cohort.n_subjects, -1)
+    first, second = means.transpose(2, 1, 0, 3).reshape(2, panel.n_subjects, -1)
     matrix = first.T @ second - block_diag(*(squares + spreads + curvatures).mean(1))
     error = block_diag(*np.diff(spreads + curvatures, axis=1)[:, 0]) / 2
     sizes = np.bincount(sets.subtype, sets.mass, len(subtypes))
@@ -152,15 +145,15 @@ def _of_chunk(
     return (first + second).sum(0) / 2, *symmetric, spreads.mean(1), sizes
 
 
-def _sample(integrate: Callable[..., Posterior], cohort: Cohort, n_sets: int) -> _Sets:
+def _sample(integrate: Callable[..., Posterior], panel: Panel, n_sets: int) -> _Sets:
     """Subjects whose weights are uneven are sampled again, and harder."""
-    posterior = integrate(cohort, refine=n_sets > 1, least=n_sets)
+    posterior = integrate(panel, refine=n_sets > 1, least=n_sets)
     mass = posterior.membership[posterior.subject, posterior.subtype] * posterior.shares
     unevenness = np.bincount(posterior.subject, mass * (posterior.samples.weights**2).sum(1))
     sets, is_hard = _draw_sets(posterior, n_sets), unevenness > UNEVEN * np.median(unevenness)
     if not (hard := np.flatnonzero(is_hard)).size:
         return sets
-    again = _draw_sets(integrate(cohort.take(hard), least=HARDER * n_sets), HARDER * n_sets)
+    again = _draw_sets(integrate(panel.take(hard), least=HARDER * n_sets), HARDER * n_sets)
     kept, again = ~is_hard[sets.subject], again._replace(subject=hard[again.subject])
     return jax.tree.map(lambda x, y: np.concatenate([x[kept], y]), sets, again)
 
@@ -185,27 +178,24 @@ def _draw_sets(posterior: Posterior, least: int) -> _Sets:
         totals = np.bincount(home, weights.sum(1))
         # The last digits of a total serve as a random start that depends on that subject alone.
         start = (1e-4 + 0.9998 * (totals * 1e4 % 1))[cell]
-        wanted = cell + (np.arange(k)[:, None] + (turn + start) / n_sets[cell]) / k
-        row, draw = np.divmod(
-            np.searchsorted(np.cumsum(weights / totals[home, None]), wanted), weights.shape[1]
-        )
+        row, draw = systematic(weights / totals[home, None], cell, k, (turn + start) / n_sets[cell])
         halves.append(samples.effects[rows[row], half[draw]])
     subject, subtype = cells[cell].T
     mass = membership[subject, subtype] / membership.sum(1)[subject] / n_sets[cell]
-    return _Sets(subject, subtype, mass, np.moveaxis(np.array(halves), 2, 0))
+    return _Sets(subject, subtype, mass, np.stack(halves, 1))
 
 
 def _half(
     likelihood: Likelihood,
     subtype: Subtype,
-    batch: Batch,
+    batch: Cohort,
     effects: np.ndarray,
-    lever: np.ndarray,
+    xi_gap: np.ndarray,
     mass: np.ndarray,
 ) -> _Half:
-    weights = _balancing(slopes_in_z(likelihood, subtype, batch, effects))
-    found = differentiate(likelihood, subtype, batch, effects, lever, weights, mass)
-    return _Half(found, lever, weights)
+    weights = _balancing(compiled(slopes_in_z)(likelihood, subtype, batch, effects))
+    found = compiled(differentiate)(likelihood, subtype, batch, effects, xi_gap, weights, mass)
+    return _Half(found, xi_gap, weights)
 
 
 def _balancing(slopes: np.ndarray) -> np.ndarray:
@@ -226,26 +216,30 @@ def _balancing(slopes: np.ndarray) -> np.ndarray:
 
 
 def _moments(subtype: Subtype, half: _Half, guide: _Half, mass: np.ndarray) -> _Moments:
-    """z moves by `follow` Δθ + `widen` lever Δlog sigma_xi, which the other half sets."""
-    found, lever, k = half.found, half.lever, len(half.lever)
-    covariance = _covariance(-guide.bend(0), guide.found.by_z)
+    """z moves by `follow` Δθ + `widen` xi_gap Δlog sigma_xi, which the other half sets."""
+    found, xi_gap, k = half.found, half.xi_gap, len(half.xi_gap)
+    covariance = _covariance(-guide.curvature_in_z(0), guide.found.by_z)
     follow = covariance @ guide.found.z_theta[0]
-    widen = covariance[:, 1] * np.exp(-2 * subtype.prior.log_sigma[1])
-    at = found.by_theta.shape[-1] - len(found.law) + subtype.prior.mean.size + 1
+    widen = covariance[:, XI] * np.exp(-2 * subtype.prior.log_sigma[XI])
+    at = found.by_theta.shape[-1] - len(found.law) + subtype.prior.mean.size + XI
 
-    scores = found.by_theta.swapaxes(0, 1) + found.by_z.swapaxes(0, 1) @ follow
-    stretch = lever * (found.by_z * widen).sum(-1)
-    scores[..., at] += stretch.T + widen[:, 1:2]
-    means, root = scores.mean(1), np.sqrt(mass)[:, None]
-    gaps = (root[..., None] * (scores - means[:, None])).reshape(-1, scores.shape[-1])
+    gradients = found.by_theta.swapaxes(0, 1) + found.by_z.swapaxes(0, 1) @ follow
+    stretch = xi_gap * (found.by_z * widen).sum(-1)
+    gradients[..., at] += stretch.T + widen[:, XI, None]
+    means, root = gradients.mean(1), np.sqrt(mass)[:, None]
+    gaps = (root[..., None] * (gradients - means[:, None])).reshape(-1, gradients.shape[-1])
 
-    (cross, levered), curvature = found.z_theta, block_diag(*found.features, found.law)
-    moved = mass[:, None, None] * (2 * cross + half.bend(0) @ follow)
+    (cross, by_gap), curvature = found.z_theta, block_diag(*found.features, found.law)
+    moved = mass[:, None, None] * (2 * cross + half.curvature_in_z(0) @ follow)
     curvature += np.tensordot(follow, moved, ((0, 1), (0, 1)))
-    curvature[at] += 2 * np.tensordot(mass[:, None] * widen, levered + half.bend(1) @ follow, 2)
-    # The lever grows exponentially: where the prior alone sets xi, every draw then adds exactly 0.
-    growth = widen[:, 1] * (half.weights * stretch).sum(0)
-    curvature[at, at] += mass @ (np.einsum("ni,nij,nj->n", widen, half.bend(2), widen) + growth)
+    curvature[at] += 2 * np.tensordot(
+        mass[:, None] * widen, by_gap + half.curvature_in_z(1) @ follow, 2
+    )
+    # The xi_gap grows exponentially: where the prior alone sets xi, every draw then adds exactly 0.
+    growth = widen[:, XI] * (half.weights * stretch).sum(0)
+    curvature[at, at] += mass @ (
+        np.einsum("ni,nij,nj->n", widen, half.curvature_in_z(2), widen) + growth
+    )
     centres = root * means
     return _Moments(root * centres, centres.T @ centres, gaps.T @ gaps / k, curvature)
 

@@ -1,24 +1,26 @@
-"""The one posterior routine: marginal likelihoods, memberships and effects of any subjects."""
+"""Sample each subject's effects as often as it needs, and pool the samples."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from dcm.cohort import Cohort, Subjects
-from dcm.inference.importance import N_ROUNDS, Sample, sample
-from dcm.model.likelihood import Likelihood, Subtype, log_normaliser
-from dcm.model.parameters import Parameters
-from dcm.runtime.compiler import program, threads
+from dcm.core.cohort import take
+from dcm.core.likelihood import Likelihood, Subtype, log_normaliser
+from dcm.core.model import Model
+from dcm.core.posterior import Sample, sample
+from dcm.inference.panel import Panel
+from dcm.runtime.compiler import compile_ahead, compiled
 from dcm.runtime.progress import report
+from dcm.runtime.threads import threads
 
-BLUR_PER_REPLICATE = 0.14  # in the chart; past it, the bend of the curves is felt
+N_ROUNDS = 2  # in a replicate: the fewest that measure an error
+SD_PER_REPLICATE = 0.14  # of a subject's place in the chart; past it, the curves' bend is felt
 SMALL_VARIANCE, LARGE_VARIANCE = 0.007**2, 0.12**2  # of a subject's log-likelihood
 GROSS_REPLICATES, MOST_REPLICATES = 4, 16
 LARGE_COHORT = 2500  # subjects, past which a total's error matters less for each
-ENTRY_POINTS = 512
+MOST_JOBS = 32  # for the threads, in a subtype
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,12 @@ class Posterior:
     samples: Sample  # stacked by replicate
     subject: np.ndarray
     subtype: np.ndarray
-    n_basic: int | None = None  # how many of them were drawn for the subjects' own sake
+    n_own: int | None = None  # how many of them were drawn for the subjects' own sake
 
     @cached_property
-    def basic(self) -> "Posterior":
+    def own(self) -> "Posterior":
         """Less the replicates that only a total needs, whose number depends on the cohort."""
-        return _first(self, self.n_basic)
+        return _first(self, self.n_own)
 
     @cached_property
     def _cell(self) -> np.ndarray:
@@ -96,129 +98,126 @@ class Posterior:
         between = (self.samples.mean - self.mean[self.subject, self.subtype]) ** 2
         return np.sqrt(self._total(self.shares[:, None] * (self.samples.variance + between)))
 
-    def wanted_replicates(self, least: int) -> tuple[np.ndarray, np.ndarray]:
-        """How many more each (subject, subtype) deserves: for its own sake, and for a total.
+    def wanted_replicates(
+        self, rates: np.ndarray, least: int, effort: float | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """How many more each (subject, subtype) deserves: to be classified, and for precision.
 
         Judging by the observed error alone would bias the result: a sample that missed a tail
         looks precise, and would be kept. So that rule only catches gross cases.
         """
-        share, foreseen = (
-            self.membership,
-            (self._total(self.samples.blur) / BLUR_PER_REPLICATE) ** 2,
-        )
-        foreseen = np.minimum(np.nan_to_num(foreseen), MOST_REPLICATES)
+        share, foreseen = self.membership, self._total(self.samples.stage_sd) * rates
+        foreseen = np.minimum(np.nan_to_num(foreseen / SD_PER_REPLICATE) ** 2, MOST_REPLICATES)
         is_gross = self._relative_variance > LARGE_VARIANCE
         own = np.where(
             is_gross, np.sqrt(share) * GROSS_REPLICATES, 4 * share * (1 - share) * foreseen
         )
-        # The whole cohort's error is well measured, and tells how much of what is foreseen is felt.
-        felt = self.variance.sum() / (SMALL_VARIANCE * (share * foreseen).sum() + 1e-300)
-        total = np.maximum(foreseen * min(1, felt, LARGE_COHORT / len(share)), least - 0.5)
-        own, total = (np.nan_to_num(x).astype(int) for x in (own, np.sqrt(share) * total))
+        if effort is None:
+            # The cohort's error is well measured, and tells how much of what is foreseen is felt.
+            felt = self.variance.sum() / (SMALL_VARIANCE * (share * foreseen).sum() + 1e-300)
+            effort = min(1, felt, LARGE_COHORT / len(share))
+        total = np.sqrt(share) * np.maximum(effort * foreseen, least - 0.5)
+        own, total = (np.nan_to_num(x).astype(int) for x in (own, total))
         return own, np.maximum(total - own, 0)
 
     def resample(self, n_draws: int) -> tuple[np.ndarray, np.ndarray]:
         """Equally likely subtypes (n, draws) and effects (n, draws, m), spread evenly by weight."""
         order = np.argsort(self._cell, kind="stable")
         mass = (self.membership[self.subject, self.subtype] * self.shares)[order, None]
-        totals = np.cumsum(mass * self.samples.weights[order])  # each subject's add up to 1
-        wanted = np.arange(len(self.membership))[:, None] + (np.arange(n_draws) + 0.5) / n_draws
-        replicate, draw = np.divmod(np.searchsorted(totals, wanted), self.samples.weights.shape[1])
+        subjects = np.arange(len(self.membership))
+        replicate, draw = systematic(mass * self.samples.weights[order], subjects, n_draws)
         return self.subtype[order[replicate]], self.samples.effects[order[replicate], draw]
 
 
-@program("likelihood")
-def resolve(likelihood: Likelihood, parameters: Parameters) -> list[Subtype]:
-    subtypes = likelihood.subtypes(parameters)
-    return [jax.tree.map(lambda x, c=c: x[c], subtypes) for c in range(parameters.n_subtypes)]
+def systematic(
+    weights: np.ndarray, groups: np.ndarray, n_draws: int, start: np.ndarray | float = 0.5
+) -> tuple[np.ndarray, np.ndarray]:
+    """Systematic resampling: the rows and columns (groups, draws) of evenly spaced weights.
+
+    Each group's rows are together and in order, and its weights sum to 1.
+    """
+    wanted = groups[:, None] + (np.arange(n_draws) + np.c_[start]) / n_draws
+    return np.divmod(np.searchsorted(np.cumsum(weights), wanted), weights.shape[1])
 
 
-@program()
-def _log_normaliser(subtypes: list[Subtype], subjects: Subjects) -> jax.Array:
-    return log_normaliser(jax.tree.map(lambda *x: jnp.stack(x), *subtypes), subjects, ENTRY_POINTS)
+def resolve(model: Model) -> Subtype:
+    return compiled(Likelihood.subtypes)(model.likelihood, model.parameters)
 
 
 def infer(
-    likelihood: Likelihood,
-    parameters: Parameters,
-    cohort: Cohort,
+    model: Model,
+    panel: Panel,
     shape: tuple[int, int] | None = None,
     *,
     refine: bool = True,
-    precise: bool = True,
+    effort: float | None = None,
     least: int = 1,
     keep_draws: bool = False,
-    subtypes: list[Subtype] | None = None,
+    subtypes: Subtype | None = None,
+    begun: Posterior | None = None,
 ) -> Posterior:
-    """Integrate over each subject's effects. A subject's result depends on no other subject.
+    """Integrate over each subject's effects, going on from any `begun` without `refine`.
 
-    Every subject gets one replicate in each subtype. With `refine`, those that are hard to
-    integrate or to classify get more; and with `precise`, more again for the log-likelihood, up
-    to at least `least` in a subtype that they surely belong to.
+    Every subject gets one replicate in each subtype. With `refine`, it gets at least `least` in a
+    subtype that it surely belongs to, and more if it is hard to classify or to integrate. `effort`
+    scales the last, and by default is what the cohort's total needs. Once it is given, a subject's
+    result depends on no other.
     """
-    shape, m = shape or cohort.shape, 2 + parameters.n_sources
-    subtypes = subtypes or resolve(likelihood, parameters)
-    rates = np.exp(parameters.pick(np.arange(len(subtypes))).log_rate).mean(1)
-    normalisers = _normalisers(subtypes, cohort, shape)
+    (c, _, m), shape = model.parameters.mean.shape, shape or panel.shape
+    subtypes = subtypes or resolve(model)
+    normalisers = log_normalisers(subtypes, panel, shape)
+
+    def run(job: tuple[int, np.ndarray, np.ndarray]) -> list[Posterior]:
+        own, subjects, copies = job
+        shifts, parts = _hashed_uniforms(panel.fingerprints[subjects], copies, (N_ROUNDS, m)), []
+        for batch, slots in panel.take(subjects).pack(shape).filled():
+            drawn = compiled(sample)(model.likelihood, take(subtypes, own), batch, shifts[slots])
+            drawn = drawn._replace(
+                log_rounds=drawn.log_rounds - normalisers[subjects[slots], None],
+                **({} if keep_draws else {"effects": None, "weights": None}),
+            )
+            part = Posterior(drawn, subjects[slots], np.full(len(slots), own))
+            parts.append(_first(part, batch.present.sum()))
+        return parts
 
     def replicate(counts: np.ndarray, first: int) -> list[Posterior]:
-        def run(job: tuple[int, np.ndarray, np.ndarray]) -> list[Posterior]:
-            c, subjects, copies = job
-            shifts = _hashed_uniforms(cohort.fingerprints[subjects], copies, (N_ROUNDS, m))
-            packed, parts = cohort.take(subjects).pack(shape, 1), []
-            for index, slots in enumerate(packed.slots[: packed.n_batches]):
-                drawn = sample(likelihood, subtypes[c], packed.batch(index), shifts[slots])
-                drawn = drawn._replace(
-                    log_rounds=drawn.log_rounds - normalisers[subjects[slots], None],
-                    blur=drawn.blur * rates[c],
-                    **({} if keep_draws else {"effects": None, "weights": None}),
-                )
-                part = Posterior(drawn, subjects[slots], np.full(len(slots), c))
-                parts.append(_first(part, (slots >= 0).sum()))
-            return parts
-
-        jobs = []
-        for c in np.flatnonzero(counts.any(0)):
-            subjects = np.repeat(np.arange(cohort.n_subjects), counts[:, c])
+        jobs, parts = [], []
+        for own in np.flatnonzero(counts.any(0)):
+            subjects = np.repeat(np.arange(panel.n_subjects), counts[:, own])
             copies = first + np.arange(len(subjects)) - np.searchsorted(subjects, subjects)
-            cuts = cohort.cuts(shape, subjects)
-            step = 1 + len(cuts) // 32
+            cuts = panel.cuts(shape, subjects)
+            step = 1 + len(cuts) // MOST_JOBS
             pieces = (np.split(x, cuts[step:-1:step]) for x in (subjects, copies))
-            jobs += [(c, *piece) for piece in zip(*pieces, strict=True)]
-        parts = []
+            jobs += [(own, *piece) for piece in zip(*pieces, strict=True)]
         for done, some in enumerate(threads().map(run, jobs)):
             report(f"Integrating over each subject's effects: {done / len(jobs):.0%}")
             parts += some
         return parts
 
-    parts = replicate(np.ones((cohort.n_subjects, len(subtypes)), int), 0)
+    begun = begun or _join(replicate(np.ones((panel.n_subjects, c), int), 0))
     if not refine:
-        return _join(parts)
-    own, total = _join(parts).wanted_replicates(least)
-    parts += replicate(own, 1)
-    n_basic = sum(len(part.subject) for part in parts)
-    parts += replicate(total * precise, 1 + MOST_REPLICATES)
-    return replace(_join(parts), n_basic=n_basic)
+        return begun
+    own, total = begun.wanted_replicates(np.exp(model.parameters.log_rate).mean(1), least, effort)
+    parts = [begun, *replicate(own, 1), *replicate(total, 1 + MOST_REPLICATES)]
+    return replace(_join(parts), n_own=len(begun.subject) + own.sum())
 
 
-def warm_up(likelihood: Likelihood, parameters: Parameters, cohort: Cohort) -> None:
-    """Compile what `infer` will need, which a spare core can do while SAEM is compiled."""
-    batch = cohort.take(np.arange(1)).pack(cohort.shape, 1).batch(0)
-    shifts = np.zeros((len(batch.present), N_ROUNDS, 2 + parameters.n_sources))
-    sample(likelihood, resolve(likelihood, parameters)[0], batch, shifts)
+def compile_inference(model: Model, panel: Panel) -> None:
+    """What `infer` will need, which a spare core can compile while SAEM is compiled."""
+    batch = panel.take(np.arange(1)).whole(panel.shape)
+    shifts = np.zeros((len(batch.present), N_ROUNDS, 2 + model.parameters.n_sources))
+    compile_ahead(sample, model.likelihood, take(resolve(model), 0), batch, shifts)
 
 
-def _normalisers(subtypes: list[Subtype], cohort: Cohort, shape: tuple[int, int]) -> np.ndarray:
-    if not cohort.truncated:
-        weights = np.stack([subtype.log_weight for subtype in subtypes])
-        return np.logaddexp.reduce(weights @ cohort.subjects.design.T, 0)
-    packed = cohort.pack(shape, 1)
-    parts = [_log_normaliser(subtypes, packed.batch(i).subjects) for i in range(packed.n_batches)]
-    return np.array(parts)[packed.slots[: packed.n_batches] >= 0]
+def log_normalisers(subtypes: Subtype, panel: Panel, shape: tuple[int, int]) -> np.ndarray:
+    if not panel.truncated:  # which is not worth a compilation
+        return np.logaddexp.reduce(subtypes.log_weight @ panel.subjects.design.T, 0)
+    batches = (batch for batch, _ in panel.pack(shape).filled())
+    return np.hstack([compiled(log_normaliser)(subtypes, x.subjects)[x.present] for x in batches])
 
 
 def _first(part: Posterior, n: int | None) -> Posterior:
-    return Posterior(*jax.tree.map(lambda x: x[:n], (part.samples, part.subject, part.subtype)))
+    return Posterior(*take((part.samples, part.subject, part.subtype), slice(n)))
 
 
 def _join(parts: list[Posterior]) -> Posterior:

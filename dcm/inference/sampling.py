@@ -9,21 +9,19 @@ import numpy as np
 from jax import Array
 from scipy.linalg import eigh, null_space
 
-from dcm.cohort import Cohort
-from dcm.geometry import Geometry
-from dcm.inference.derivatives import flatten_subtype
+from dcm.core.derivatives import flatten_subtype
+from dcm.core.model import Model
+from dcm.core.parameters import Parameters, flatten, unflatten
 from dcm.inference.information import observed_information
+from dcm.inference.panel import Panel
 from dcm.inference.posterior import resolve
-from dcm.model.likelihood import Likelihood
-from dcm.model.parameters import Parameters, flatten, unflatten
-from dcm.runtime.compiler import program
+from dcm.runtime.compiler import compiled
 
-STEP = 1e-6
-TOLERANCE = 0.04  # of a standard error, for its Monte Carlo error
+STEP = 1e-6  # of a finite difference
 FEWEST_SETS, MOST_SETS, ALL_SETS = 4, 16, 32_000  # of a second measurement: each subject's, and all
 LEAST_SIGNAL = 4.0  # of the information, in units of its noise's scale
 PRIOR_SHARE = 1 / 32  # added to that scale, so that no direction is without one
-WIDEST_DRAW = 1.0
+WIDEST_DRAW = 1.0  # standard deviation of the drawn parameters, along any axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +34,7 @@ class Sampling:
     shortfall: float  # the log-likelihood that one more Newton step would gain
     error: np.ndarray  # (k, k) a draw of the Monte Carlo error of the deviates' precision
 
-    def slips(self, slopes: np.ndarray) -> np.ndarray:
+    def monte_carlo_errors(self, slopes: np.ndarray) -> np.ndarray:
         """The Monte Carlo error, as a share, of the standard errors with these slopes (..., k)."""
         return np.abs((slopes @ self.error * slopes).sum(-1)) / (2 * (slopes**2).sum(-1) + 1e-20)
 
@@ -80,16 +78,14 @@ def estimable(parameters: Parameters, free: Parameters) -> np.ndarray:
     return np.eye(len(is_free))[:, is_free] @ null_space(rows[:, is_free])
 
 
-@program("geometry")
-def _roughness(geometry: Geometry, metric: Array) -> tuple[Array, Array]:
-    return jax.grad(geometry.log_prior)(metric), jax.hessian(geometry.log_prior)(metric)
+def _roughness(model: Model) -> tuple[Array, Array]:
+    log_prior, metric = model.likelihood.geometry.log_prior, model.parameters.metric[0]
+    return jax.grad(log_prior)(metric), jax.hessian(log_prior)(metric)
 
 
 def sampling_distribution(
-    likelihood: Likelihood,
-    parameters: Parameters,
-    free: Parameters,
-    cohort: Cohort,
+    model: Model,
+    panel: Panel,
     shape: tuple[int, int],
     tolerance: float,
 ) -> Sampling:
@@ -102,40 +98,39 @@ def sampling_distribution(
     """
 
     def resolved(moved: Parameters) -> np.ndarray:
-        return np.concatenate(list(map(flatten_subtype, resolve(likelihood, moved))))
+        return np.hstack(
+            [*map(flatten_subtype, resolve(model._replace(parameters=moved)).unstack())]
+        )
 
-    basis = estimable(parameters, free)
-    jacobian, weak = (
-        _slopes(resolved, parameters, basis),
-        likelihood.hyperprior_precision(parameters),
-    )
+    basis = estimable(parameters := model.parameters, model.free)
+    jacobian, weak = _slopes(resolved, parameters, basis), model.hyperprior_precision
     pull, prior = -weak * flatten(parameters), np.diag(weak)
     if parameters.metric.size:
         at = unflatten(np.arange(len(weak)), parameters).metric.ravel()
-        slope, curvature = _roughness(likelihood.geometry, parameters.metric[0])
+        slope, curvature = compiled(_roughness)(model)
         pull[at] += slope.ravel()
         prior[np.ix_(at, at)] -= curvature.reshape(len(at), -1)
     prior = basis.T @ prior @ basis
 
     def measure(n_sets: int) -> Sampling:
-        score, *matrices = observed_information(likelihood, parameters, cohort, shape, n_sets)
+        gradient, *matrices = observed_information(model, panel, shape, n_sets)
         matrix, error, noise = (jacobian.T @ x @ jacobian for x in matrices)
         signal, axes = eigh(matrix, noise + PRIOR_SHARE * prior)
         scale, error = (noise @ axes * axes).sum(0), axes.T @ error @ axes
         # One entry of the error may be small by chance, but not its whole row.
         scale = np.maximum(scale, np.sqrt((error**2).mean(0)))
-        blur = np.maximum(LEAST_SIGNAL * scale, np.abs(error.diagonal()))
-        signal = np.where(seen := signal > blur, signal, np.maximum(blur, -signal) / LEAST_SIGNAL)
+        floor = np.maximum(LEAST_SIGNAL * scale, np.abs(error.diagonal()))
+        signal = np.where(seen := signal > floor, signal, np.maximum(floor, -signal) / LEAST_SIGNAL)
         precision = np.diag(signal) + axes.T @ prior @ axes
-        score = ((score @ jacobian + pull @ basis) @ axes)[seen]
-        shortfall = score @ np.linalg.solve(precision[seen][:, seen], score) / 2
+        gradient = ((gradient @ jacobian + pull @ basis) @ axes)[seen]
+        shortfall = gradient @ np.linalg.solve(precision[seen][:, seen], gradient) / 2
         along = np.linalg.inv(np.linalg.cholesky(precision)).T
         root = basis @ axes @ along
         vague = root.T * weak @ root + along.T * (signal * ~seen) @ along
         return Sampling(parameters, root, vague, float(shortfall), along.T @ error @ along)
 
     first = measure(1)
-    if (slip := first.slips(first.root).max()) <= tolerance:
+    if (worst := first.monte_carlo_errors(first.root).max()) <= tolerance:
         return first
-    wanted = min((slip / tolerance) ** 2, MOST_SETS, ALL_SETS / cohort.n_subjects)
+    wanted = min((worst / tolerance) ** 2, MOST_SETS, ALL_SETS / panel.n_subjects)
     return measure(max(FEWEST_SETS, int(np.ceil(wanted))))

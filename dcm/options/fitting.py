@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
 from os import PathLike
@@ -19,6 +19,12 @@ MOST_SUBTYPES, MOST_SOURCES, MOST_PARAMETERS = 20, 50, 16_000
 AUTO_SUBTYPES, AUTO_SOURCES = 8, 12  # where an automatic search ends
 MOST_GRID_FEATURES, MOST_GRID_PARAMETERS = 4, 3000
 MOST_SHAPED_CURVES = 300  # features times subtypes, as its M-step is dense
+# The options that take objects of the core: a method that each must have, and its base class.
+OBJECTS = {
+    "sampler": ("simulate", "Kernel"),
+    "m_step": ("update", "MStep"),
+    "schedule": ("temperature", "Schedule"),
+}
 METRIC_SETTINGS = {"smoothness": ("shaped", "learned")} | dict.fromkeys(
     ("delta", "kernel", "transport", "descent"), ("learned",)
 )
@@ -56,6 +62,12 @@ class Fitting:
         from, and not the cohort.
     algorithm
         scoring, or gibbs for the mixture paper's own algorithm.
+    sampler
+        In Python, a `dcm.core.Kernel` in place of the algorithm's own.
+    m_step
+        In Python, a `dcm.core.MStep` in place of the algorithm's own.
+    schedule
+        In Python, a `dcm.core.Schedule` in place of amplitude, phase and period.
     start
         Start of a mixture: auto, random, single, gmm, or a model file.
     labels
@@ -100,6 +112,9 @@ class Fitting:
     shared_speed: bool = False
     left_truncated: bool = False
     algorithm: str = "scoring"
+    sampler: Any = None
+    m_step: Any = None
+    schedule: Any = None
     start: Any = "auto"
     labels: str | None = None
     tries: int | None = None
@@ -128,6 +143,7 @@ class Fitting:
             check_choice("share", part, ("noise", "trajectory"))
         if not hasattr(self.geometry, "link"):
             check_choice("geometry", self.geometry, GEOMETRIES)
+        self._check_objects()
         check_choice("algorithm", self.algorithm, ("scoring", "gibbs"))
         check_choice("kernel", self.kernel, ("log", "paper"))
         check_choice("transport", self.transport, ("ode", "fanning"))
@@ -155,6 +171,21 @@ class Fitting:
                 object.__setattr__(self, name, float(getattr(self, name)))
         self.source_counts(MOST_SOURCES + 1)
         self.subtype_counts(10**9)
+
+    def _check_objects(self) -> None:
+        for name, (method, base) in OBJECTS.items():
+            given = getattr(self, name)
+            if given is not None and (isinstance(given, type) or not hasattr(given, method)):
+                raise InputError(f"{name} is an instance of dcm.core.{base}, not {given!r}.")
+        if parts := [part for part in (self.sampler, self.m_step) if part]:
+            wanted = {part.algorithm for part in parts} | ({self.algorithm} - {Fitting.algorithm})
+            if len(wanted) > 1:
+                raise InputError(f"The sampler and the M-step mix the algorithms {sorted(wanted)}.")
+            object.__setattr__(self, "algorithm", wanted.pop())
+        if self.schedule and (self.amplitude is not None or self.phase or self.period):
+            raise InputError(
+                "A schedule sets the temperature. Leave out amplitude, phase and period."
+            )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -243,13 +274,20 @@ def grid_fits(delta: float, n_features: int) -> bool:
 
 
 def plain(options: Any, without: Sequence[str] = ()) -> dict[str, Any]:
-    """A dataclass of options as JSON data. An object stands for its name."""
+    """A dataclass of options as JSON data. An object stands as its name and its fields."""
     given = {name: x for name, x in vars(options).items() if name not in without}
-    return json.loads(json.dumps(given, default=_name))
+    return json.loads(json.dumps(given, default=_as_data))
 
 
-def _name(value: Any) -> Any:
-    return int(value) if isinstance(value, Integral) else str(getattr(value, "name", value))
+def name_of(part: Any) -> str:
+    """A name that was only inherited would be another class's."""
+    return vars(type(part)).get("name", type(part).__name__)
+
+
+def _as_data(value: Any) -> Any:
+    if is_dataclass(value):
+        return {"name": name_of(value)} | {x.name: getattr(value, x.name) for x in fields(value)}
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _counts(name: str, value: Any, least: int, most: int) -> Counts | None:

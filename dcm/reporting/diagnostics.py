@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
+from dcm.analyses.personalize import effect_names
+from dcm.analyses.scores import EVERY_HORIZON
 from dcm.reporting.evidence import Evidence
 from dcm.reporting.style import FAINT, INK, colour, dress, line, literal, marker, rows_of
-from dcm.results.scores import EVERY_HORIZON
-from dcm.results.subjects import effect_names
 from dcm.tables.wording import counted
 
 SHARES = (0.025, 0.25, 0.5, 0.75, 0.975)

@@ -7,18 +7,19 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from dcm.cohort import Cohort
+from dcm.analyses.fitted import Fitted
+from dcm.analyses.folds import is_later
+from dcm.analyses.predict import as_of_last_visit, forecast
+from dcm.analyses.show import course
+from dcm.analyses.simulate import design_of
+from dcm.analyses.uncertainty import parameter_draws
+from dcm.core.clock import time_until
+from dcm.core.effects import ONSET, STAGE, XI, to_z
+from dcm.core.parameters import flatten, unflatten
 from dcm.errors import InputError
+from dcm.inference.panel import Panel
 from dcm.inference.posterior import Posterior
-from dcm.model.parameters import flatten, unflatten
 from dcm.reporting.checks import PredictiveCheck, predictive_check, quantile_residuals
-from dcm.results.description import course
-from dcm.results.fitted import Fitted
-from dcm.results.folds import is_later
-from dcm.results.forecasts import forecast
-from dcm.results.simulated import design_of
-from dcm.results.subjects import check_finite
-from dcm.results.uncertainty import parameter_draws
 from dcm.runtime.progress import report
 from dcm.tables import Times, Visits
 
@@ -44,8 +45,8 @@ class Evidence:
         return everyone.take(order[: np.clip(size, FEWEST_SUBJECTS, MOST_SUBJECTS)])
 
     @cached_property
-    def cohort(self) -> Cohort:
-        return self.fitted.cohort(self.visits)
+    def panel(self) -> Panel:
+        return self.fitted.panel(self.visits)
 
     @cached_property
     def is_fitted_cohort(self) -> bool:
@@ -55,9 +56,7 @@ class Evidence:
 
     @cached_property
     def posterior(self) -> Posterior:
-        posterior = self.fitted.infer(self.cohort, precise=False, keep_draws=True)
-        check_finite(self.visits, posterior)
-        return posterior
+        return self.fitted.infer(self.visits, effort=0, keep_draws=True)
 
     @cached_property
     def subtype(self) -> np.ndarray:
@@ -69,18 +68,13 @@ class Evidence:
         """Posterior means (n, m) in that subtype, in the core's units."""
         return self.posterior.mean[np.arange(len(self.subtype)), self.subtype]
 
-    @property
-    def typical(self) -> np.ndarray:
-        """The effects (c, m) of each subtype's typical subject."""
-        return self.fitted.parameters.mean[:, 0]
-
     @cached_property
     def disease_times(self) -> np.ndarray:
         """For each visit, when the typical subject of its subtype is at the same stage."""
-        subject = self.cohort.subject
-        own, typical = self.effects[subject], self.typical[self.subtype[subject]]
-        stage = np.exp(own[:, 1] - typical[:, 1]) * (self.cohort.times - own[:, 0])
-        return self.fitted.to_user(typical[:, 0] + stage)
+        subject = self.panel.subject
+        own, typical = self.effects[subject], self.fitted.typical[self.subtype[subject]]
+        stage = to_z(own, self.panel.times)[:, STAGE]
+        return self.fitted.to_user(typical[:, ONSET] + time_until(0, typical[:, XI], stage))
 
     @cached_property
     def span(self) -> np.ndarray:
@@ -108,18 +102,21 @@ class Evidence:
     def _drawn(self) -> np.ndarray | str:
         if not self.is_fitted_cohort:
             return "dcm did not fit the model to these visits"
-        if flatten(self.fitted.free).sum() > MOST_BANDED:
+        if flatten(self.fitted.record.free).sum() > MOST_BANDED:
             return f"the model has over {MOST_BANDED:,} parameters"
         fitted, curves = self.fitted, []
         # A sample says less than the whole cohort does, by the root of its share.
         centre, shrink = flatten(fitted.parameters), np.sqrt(self.share)
-        times, subtypes = fitted.to_core(self.course[0]), np.arange(len(self.typical))[:, None]
+        times, subtypes = (
+            fitted.to_core(self.course[0]),
+            np.arange(len(self.fitted.typical))[:, None],
+        )
         for done, draw in enumerate(parameter_draws(fitted, self.visits, N_DRAWS)):
             report(f"Confidence bands: {done / N_DRAWS:.0%}")
             flat = centre + shrink * (flatten(draw.parameters) - centre)
             moved = fitted.moved(unflatten(flat, fitted.parameters))
             with suppress(InputError):  # a drawn metric may be too rough to integrate
-                curves.append(moved.curves(subtypes, moved.parameters.mean[:, None, 0], times))
+                curves.append(moved.curves(subtypes, moved.typical[:, None], times))
             if done + 1 - len(curves) > MOST_LOST:
                 return "the visits leave the learned metric too uncertain"
         return np.array(curves)
@@ -139,29 +136,29 @@ class Evidence:
     @cached_property
     def shrinkage(self) -> np.ndarray:
         """One less the spread of each effect's estimates, over that in the population."""
-        parameters, design = self.fitted.parameters, self.cohort.subjects.design
+        parameters, design = self.fitted.parameters, self.panel.subjects.design
         gaps = self.effects - np.einsum("nx,nxm->nm", design, parameters.mean[self.subtype])
-        gaps[:, :2] /= np.exp([s.prior.log_sigma for s in self.fitted.subtypes])[self.subtype]
+        gaps[:, :2] /= np.exp(parameters.log_sigma)[self.subtype]
         return np.clip(1 - gaps.std(0), 0, 1)
 
     @cached_property
     def residuals(self) -> np.ndarray:
         """(v, d), standard normal if the model is right; NaN where a value is missing."""
-        return quantile_residuals(self.fitted, self.cohort, self.posterior)
+        return quantile_residuals(self.fitted, self.panel, self.posterior)
 
     @cached_property
     def check(self) -> PredictiveCheck:
-        return predictive_check(self.fitted, self.cohort)
+        return predictive_check(self.fitted, self.panel)
 
     @cached_property
     def examples(self) -> np.ndarray:
         """Subjects of slow, middling and fast pace, among the best followed in mid-course."""
-        counts = self.cohort.counts
+        counts = self.panel.counts
         followed = np.flatnonzero(counts >= np.quantile(counts, 0.7, method="higher"))
-        stages = (self.cohort.total(self.disease_times) / counts)[followed]
+        stages = (self.panel.total(self.disease_times) / counts)[followed]
         offsets = np.abs(stages - np.median(stages))
         followed = followed[np.argsort(offsets, kind="stable")[: max(3, len(followed) // 2)]]
-        by_pace = followed[np.argsort(self.effects[followed, 1])]
+        by_pace = followed[np.argsort(self.effects[followed, XI])]
         return by_pace[np.unique((np.array([0.15, 0.5, 0.85]) * len(by_pace)).astype(int))]
 
 
@@ -171,4 +168,4 @@ def example_forecast(fitted: Fitted, one: Visits) -> tuple[np.ndarray, pd.DataFr
     end = max(one.times[-1], one.times[~later][-1] + 2 * fitted.record.design.interval)
     times = np.linspace(one.times[0], end, N_AHEAD)
     at = Times(one.ids.repeat(N_AHEAD), times, pd.Index(times))
-    return later, forecast(fitted, one.keep(~later), at, np.zeros(N_AHEAD, int))
+    return later, forecast(fitted, as_of_last_visit(one.keep(~later)), at, np.zeros(N_AHEAD, int))

@@ -3,10 +3,11 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from dcm.analyses.fitted import Fitted
+from dcm.analyses.show import crossing, typical_risks
+from dcm.core.effects import ONSET, XI
 from dcm.reporting.evidence import Evidence, example_forecast
 from dcm.reporting.style import FAINT, INK, colour, dress, line, literal, marker, rows_of
-from dcm.results.description import crossing, typical_risks
-from dcm.results.fitted import Fitted
 from dcm.tables import Visits
 
 MOST_DOTS = 1500
@@ -67,7 +68,7 @@ def trajectory(ax: Axes, evidence: Evidence, k: int, most_dots: int = MOST_DOTS)
 
 def order(ax: Axes, evidence: Evidence, shown: np.ndarray) -> Axes:
     fitted, (start, end), drawn = evidence.fitted, evidence.span, evidence.drawn_curves
-    margin, n = 0.03 * (end - start), len(evidence.typical)
+    margin, n = 0.03 * (end - start), len(fitted.typical)
     edges = start - margin, end + margin
 
     def reached(times: np.ndarray, curves: np.ndarray, level: float) -> np.ndarray:
@@ -96,11 +97,11 @@ def order(ax: Axes, evidence: Evidence, shown: np.ndarray) -> Axes:
 
 def effects(ax: Axes, evidence: Evidence) -> Axes:
     fitted = evidence.fitted
-    onset, pace = fitted.to_user(evidence.effects[:, 0]), np.exp(evidence.effects[:, 1])
-    for c, typical in enumerate(evidence.typical):
+    onset, pace = fitted.to_user(evidence.effects[:, ONSET]), np.exp(evidence.effects[:, XI])
+    for c, typical in enumerate(fitted.typical):
         own = np.flatnonzero(evidence.subtype[:MOST_DOTS] == c)
-        dots(ax, onset[own], pace[own] / np.exp(typical[1]), c, size=4)
-        centre, label = fitted.to_user(typical[0]), subtype_label(fitted, c)
+        dots(ax, onset[own], pace[own] / np.exp(typical[XI]), c, size=4)
+        centre, label = fitted.to_user(typical[ONSET]), subtype_label(fitted, c)
         ax.plot(centre, 1, ls="", ms=8, mec="white", zorder=3, label=label, **marker(c))
     ax.set_yscale("log")
     onset_label = f"Onset, t0 + tau ({literal(fitted.schema.time)})"

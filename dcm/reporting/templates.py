@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from dcm.results.description import accounts, headline, rounded
-from dcm.results.fitted import Fitted
+from dcm.analyses.fitted import Fitted
+from dcm.analyses.show import accounts, headline, rounded
 
 MOST_ROWS = 60
 

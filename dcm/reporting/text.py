@@ -8,9 +8,9 @@ from importlib.metadata import version
 import numpy as np
 
 from dcm import __version__
-from dcm.options.fitting import Fitting
+from dcm.analyses.fitted import Fitted
+from dcm.options.fitting import Fitting, name_of
 from dcm.reporting.evidence import Evidence
-from dcm.results.fitted import Fitted
 from dcm.tables.wording import counted, listed
 
 SURE, MOST_UNSURE, MOST_SHRINKAGE, MOST_MISFIT = 0.8, 0.25, 0.4, 2.5
@@ -71,7 +71,7 @@ def methods(fitted: Fitted) -> str:
     effects += [f"{counted(n_sources, 'source')} of variation between features"] * bool(n_sources)
     sentences = [
         f"The model is a disease course map, a nonlinear mixed-effects model on the clock "
-        f"{schema.time}, with the {fitted.likelihood.geometry.name} geometry. All features follow "
+        f"{schema.time}, with the {name_of(fitted.record.geometry)} geometry. All features follow "
         "curves of one disease time. Each subject has their own Gaussian effects: "
         f"{listed(effects)}.",
         "Observations have "

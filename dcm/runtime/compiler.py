@@ -1,18 +1,20 @@
-"""How dcm's programs are compiled and run, without touching the caller's JAX settings."""
+"""How and where the core is compiled and run, without touching the caller's JAX settings."""
 
 import functools
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from itertools import count
+from threading import current_thread, main_thread
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from dcm.errors import InputError
 from dcm.runtime import cache
+from dcm.runtime.threads import threads
 
 # Compilation outweighs the run on most cohorts.
 CPU_OPTIONS = {
@@ -28,7 +30,7 @@ class Hardware(NamedTuple):
 
 
 _hardware = ContextVar("hardware", default=Hardware())  # noqa: B039
-_turns = count()
+_turns, _foreseen = count(), set[str]()
 
 
 @contextmanager
@@ -62,55 +64,63 @@ def next_device() -> Any:
     return local[0 if is_cpu() else next(_turns) % len(local)]
 
 
-def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Jit a top-level function. It runs in float64 unless told otherwise, and returns NumPy.
-
-    The `static` arguments come first, and their `repr` must tell them apart.
-    """
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.cache
-        def jitted(on_cpu: bool) -> Any:
-            options = CPU_OPTIONS if on_cpu else None
-            return jax.jit(function, static_argnames=static, compiler_options=options)
-
-        @functools.wraps(function)
-        def run(*args: Any) -> Any:
-            with (
-                jax.enable_x64(_hardware.get().precision == 64),
-                jax.default_matmul_precision("highest"),
-                jax.default_device(next_device()),
-                jax.numpy_rank_promotion("allow"),
-                jax.numpy_dtype_promotion("standard"),
-                jax.default_prng_impl("threefry2x32"),
-                jax.legacy_prng_key("allow"),
-                jax.threefry_partitionable(True),
-            ):
-                if cache.current is None or len(jax.devices()) > 1 or not is_cpu():
-                    return jax.device_get(jitted(is_cpu())(*args))
-                leaves, tree = jax.tree.flatten(traced := args[len(static) :])
-                types = [str(jax.typeof(leaf)) for leaf in leaves], _hardware.get().precision
-                name = function.__module__, function.__name__
-                signature = repr((name, args[: len(static)], tree, types))
-                compiled = cache.current.get(signature, lambda: jitted(True).lower(*args).compile())
-                return jax.device_get(compiled(*traced))
-
-        return run
-
-    return decorate
+def make_mesh() -> Mesh | None:
+    """Fits that run side by side on threads stay whole, as their collectives could deadlock."""
+    is_shared = len(devices()) > 1 and current_thread() is main_thread()
+    return Mesh(np.array(devices()), ("batches",)) if is_shared else None
 
 
-class _Pool(ThreadPoolExecutor):
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(copy_context().run, function, *args, **kwargs)
-
-
-def n_cores() -> int:
-    """Those that this process may use, up to where threads would queue for Python's lock."""
-    return min(getattr(os, "process_cpu_count", os.cpu_count)() or 1, 8)
+def to_devices[T](batches: T, mesh: Mesh | None) -> T:
+    """Split the leading axis of every array among the mesh's devices, once for all runs."""
+    if mesh is None:
+        return jax.device_put(batches, next_device())
+    sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+    return jax.tree.map(
+        lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), batches
+    )
 
 
 @functools.cache
-def threads() -> ThreadPoolExecutor:
-    """For independent calls of programs, each too small to fill the cores by itself."""
-    return _Pool(max(2, n_cores()), "dcm")
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A top-level function of pytrees, compiled at dcm's precision. It returns NumPy."""
+
+    @functools.cache
+    def jitted(on_cpu: bool) -> Any:
+        return jax.jit(function, compiler_options=CPU_OPTIONS if on_cpu else None)
+
+    def call(*arguments: Any) -> Any:
+        if cache.current is None or len(jax.devices()) > 1 or not is_cpu():
+            return jitted(is_cpu())(*arguments)
+        lowered = functools.partial(jitted(True).lower, *arguments)
+        program = cache.current.get(_signature(function, arguments), lambda: lowered().compile())
+        return program(*arguments)
+
+    def run(*arguments: Any) -> Any:
+        with (
+            jax.enable_x64(_hardware.get().precision == 64),
+            jax.default_matmul_precision("highest"),
+            jax.default_device(next_device()),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+            jax.default_prng_impl("threefry2x32"),
+            jax.legacy_prng_key("allow"),
+            jax.threefry_partitionable(True),
+        ):
+            return jax.device_get(call(*arguments))
+
+    return run
+
+
+def compile_ahead(function: Callable[..., Any], *arguments: Any) -> None:
+    """Run it once on a spare core, so that it is compiled by the time that it is needed."""
+    if (signature := _signature(function, arguments)) not in _foreseen:
+        _foreseen.add(signature)
+        threads().submit(compiled(function), *arguments)
+
+
+def _signature(function: Callable[..., Any], arguments: Any) -> str:
+    leaves, tree = jax.tree.flatten(arguments)
+    types = [str(jax.typeof(leaf)) for leaf in leaves]
+    return repr(
+        (function.__module__, function.__qualname__, tree, types, _hardware.get().precision)
+    )

@@ -1,38 +1,35 @@
 """One SAEM run from one start, and what is known of its result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
-from dcm.cohort import Cohort, Packed
-from dcm.geometry import Smoothed
-from dcm.inference.posterior import Posterior, infer, warm_up
-from dcm.model.parameters import Parameters, flatten
+from dcm.core import Gibbs, Model, Parameters, Resampling, Saem, SaemState, Schedule, Sinc
+from dcm.core.parameters import flatten
+from dcm.inference.panel import Packed, Panel, round_up
+from dcm.inference.posterior import Posterior, compile_inference, infer
 from dcm.options.fitting import Fitting
-from dcm.runtime.compiler import threads, using
+from dcm.runtime.compiler import compile_ahead, compiled, make_mesh, to_devices, using
 from dcm.runtime.progress import report
-from dcm.saem import loop
-from dcm.saem.convergence import Patience, Run
-from dcm.saem.gibbs import Gibbs
-from dcm.saem.loop import Algorithm, Problem, SaemState
-from dcm.saem.metric import MetricScoring
-from dcm.saem.schedules import Schedule
-from dcm.saem.scoring import Scoring
-from dcm.saem.shard import deal, make_mesh
-from dcm.saem.wide import WideScoring
+from dcm.runtime.threads import threads
+from dcm.search.convergence import Patience, Run, run_block
 from dcm.search.starts import Start
 from dcm.search.structure import Structure, canonical, count_parameters
 
-HOLD = 3  # iterations for which starting labels are kept, or a fortieth of the paper's
-GIBBS_ITERATIONS = 4000
-GIBBS_BURN_IN = 0.8
-TEMPERED_PERIODS = 5
-MANY_PARAMETERS = 600  # past which a dense information costs more than the E-step
+HOLD = 3  # iterations for which starting labels are kept
+TEMPERED_PERIODS, PERIOD = 5, 8.0  # after which the sinc's swings are a thirtieth of its first
+SETTLED = 0.01  # how near 1 a given schedule's temperature must stay, for a fit to converge
+# The paper's algorithm: its iterations, and the shares of them for burn-in, labels and a period.
+GIBBS_ITERATIONS, GIBBS_BURN_IN, GIBBS_HOLD, GIBBS_PERIOD = 4000, 0.8, 1 / 40, 1 / 100
+STALL_PER_PARAMETER = 0.05  # log-likelihood that a scoring step may still gain after it
+FROZEN = Sinc(burn_in=-(2**30))  # a gain of nearly zero
 CLOSE = 5  # standard errors, and as many units of BIC
 # Chains are slow to reach the posterior's far tails, which only a large cohort can show. It gets
-# heavier proposals, and more iterations for each tenfold.
+# heavier proposals, and more iterations for each tenfold past 10,000 subjects.
 LARGE_COHORT, STRETCH, ITERATIONS_PER_DECADE = 20_000, 0.9, 15
 
 
@@ -47,20 +44,20 @@ class Estimate:
     trace: np.ndarray  # (iterations, 2) the papers' fit and regularisation
 
     @cached_property
-    def free(self) -> Parameters:
-        return self.estimator.structure.free(self.parameters, self.n_sources)
+    def model(self) -> Model:
+        return self.estimator.structure.model(self.parameters, self.n_sources)
 
     @property
     def n_parameters(self) -> int:
-        return count_parameters(self.free, self.n_sources)
+        return count_parameters(self.model.free, self.n_sources)
 
     @cached_property
     def rough(self) -> Posterior:
-        return self.estimator.infer(self.parameters, refine=False)
+        return infer(self.model, self.estimator.panel, refine=False)
 
     @cached_property
     def posterior(self) -> Posterior:
-        return self.estimator.infer(self.parameters)
+        return infer(self.model, self.estimator.panel, begun=self.rough)
 
     @property
     def known(self) -> Posterior:
@@ -68,8 +65,8 @@ class Estimate:
         return vars(self).get("posterior") or self.rough
 
     @property
-    def height(self) -> float:
-        """The log-likelihood, precisely enough to rank starts."""
+    def log_likelihood(self) -> float:
+        """Precise enough to rank starts."""
         return float(np.nan_to_num(self.rough.log_likelihood.sum(), nan=-np.inf))
 
     @property
@@ -90,7 +87,7 @@ class Estimate:
 
     @property
     def penalty(self) -> float:
-        return self.n_parameters * float(np.log(self.estimator.cohort.n_subjects))
+        return self.n_parameters * float(np.log(self.estimator.panel.n_subjects))
 
     def bic_at(self, log_likelihood: float) -> float:
         return float(self.penalty - 2 * log_likelihood)
@@ -99,9 +96,9 @@ class Estimate:
 @dataclass(eq=False)
 class Estimator:
     structure: Structure
-    cohort: Cohort
+    panel: Panel
     options: Fitting
-    warmed: set[int] = field(default_factory=set)
+    compiled_widths: set[int] = field(default_factory=set)
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -113,86 +110,100 @@ class Estimator:
 
     @cached_property
     def packed(self) -> Packed:
-        return deal(self.cohort.pack(), self.mesh)
+        n_devices = self.mesh.size if self.mesh else 1
+        batches, slots = self.panel.pack(multiple=n_devices).dealt(n_devices)
+        with using(precision=self.options.precision):
+            return Packed(to_devices(batches, self.mesh), slots)
 
-    def scoring(self, parameters: Parameters) -> Scoring:
-        likelihood = self.structure.likelihood
-        kind = WideScoring if flatten(parameters).size > MANY_PARAMETERS else Scoring
-        kind = MetricScoring if isinstance(likelihood.geometry, Smoothed) else kind
-        stretch = STRETCH * (self.cohort.n_subjects > LARGE_COHORT)
-        return kind(likelihood, stretch=stretch, mesh=self.mesh)
+    @property
+    def scoring(self) -> Saem:
+        """The default algorithm."""
+        kernel = Resampling(stretch=STRETCH * (self.panel.n_subjects > LARGE_COHORT))
+        return Saem(kernel, mesh=self.mesh)
 
-    def infer(self, parameters: Parameters, refine: bool = True) -> Posterior:
-        return infer(self.structure.likelihood, parameters, self.cohort, refine=refine)
+    @property
+    def saem(self) -> Saem:
+        """The algorithm that the options ask for."""
+        saem = Saem(Gibbs()) if self.options.algorithm == "gibbs" else self.scoring
+        return replace(saem, kernel=self.options.sampler or saem.kernel, m_step=self.options.m_step)
+
+    def model(self, start: Parameters, n_sources: int) -> Model:
+        return self.structure.model(self.structure.constrain(start, n_sources), n_sources)
 
     def estimate(self, start: Start, n_sources: int, patience: Patience) -> Estimate:
-        parameters = self.structure.constrain(start.parameters, n_sources)
-        if parameters.n_sources not in self.warmed:
-            self.warmed.add(parameters.n_sources)
-            threads().submit(warm_up, self.structure.likelihood, parameters, self.cohort)
+        model, width = self.model(start.parameters, n_sources), start.parameters.n_sources
+        if width not in self.compiled_widths:
+            self.compiled_widths.add(width)
+            threads().submit(compile_inference, model, self.panel)
         fit = self._by_gibbs if self.options.algorithm == "gibbs" else self._by_scoring
         with using(precision=self.options.precision):
-            run, converged = fit(Start(parameters, start.labels), n_sources, patience)
-        found = Parameters._make(x.astype(float) for x in run.state.parameters)
-        found = canonical(found.with_sources(n_sources), self.structure.likelihood.geometry.is_flat)
+            run, converged = fit(model, start.labels, patience)
+        found = Parameters._make(x.astype(float) for x in run.parameters)
+        found = canonical(found.with_sources(n_sources), model.likelihood.geometry.is_flat)
         trace = np.c_[run.trace.log_data, run.trace.log_prior].astype(float)
-        return Estimate(self, found.with_sources(parameters.n_sources), n_sources, converged, trace)
+        return Estimate(self, found.with_sources(width), n_sources, converged, trace)
 
     def compile_ahead(self, parameters: Parameters) -> None:
-        """Have a spare core run the loop for this shape over no batches."""
+        """Have a spare core run the loop for this shape over no one."""
         if self.options.algorithm == "gibbs" or self.mesh:
             return
-        start = Start(self.structure.constrain(parameters, parameters.n_sources))
-        scoring, packed = self.scoring(start.parameters), self.packed._replace(n_batches=0)
-        state, problem = self._pose(scoring, packed, start, 0, np.zeros(2, np.uint32))
+        state = _first_state(self.saem, self.model(parameters, 0), self.packed, None, [0, 0])
+        nobody = to_devices(np.zeros(self.packed.slots.shape, bool), None)
         with using(precision=self.options.precision):
-            threads().submit(loop.run, scoring, state, problem, Schedule())
+            batches = self.packed.batches._replace(present=nobody)
+            compile_ahead(run_block, self.saem, state, batches)
 
-    def _pose(
-        self, algorithm: Algorithm, packed: Packed, start: Start, n_sources: int, key: np.ndarray
-    ) -> tuple[SaemState, Problem]:
-        parameters, c = start.parameters, start.parameters.n_subtypes
-        log_allowed = np.zeros((len(packed.slots), c, packed.slots.shape[1]))
-        if start.labels is not None:
-            log_allowed -= 1e6 * (start.labels[packed.slots][:, None] != np.arange(c)[:, None])
-        free = self.structure.free(parameters, n_sources)
-        return (
-            SaemState(parameters, algorithm.latents(parameters, packed), key, np.array(0)),
-            Problem(packed.batches, packed.n_batches, free, log_allowed),
-        )
+    def _begin(self, saem: Saem, model: Model, packed: Packed, labels: np.ndarray | None) -> Run:
+        key, c = self.rng.integers(2**32, size=2, dtype=np.uint32), model.parameters.n_subtypes
+        doing = f"Subtypes: {c}, sources: {model.free.shifts[0, 0].sum()}"
+        state = _first_state(saem, model, packed, labels, key)
+        return Run(saem, state, packed.batches, lambda k: report(f"{doing}, iteration {k}"))
 
-    def _begin(self, algorithm: Algorithm, packed: Packed, start: Start, n_sources: int) -> Run:
-        key, c = self.rng.integers(2**32, size=2, dtype=np.uint32), start.parameters.n_subtypes
-        return Run(
-            algorithm,
-            *self._pose(algorithm, packed, start, n_sources, key),
-            lambda k: report(f"Subtypes: {c}, sources: {n_sources}, iteration {k}"),
-        )
-
-    def _by_scoring(self, start: Start, n_sources: int, patience: Patience) -> tuple[Run, bool]:
-        run = self._begin(self.scoring(start.parameters), self.packed, start, n_sources)
-        options, schedule = self.options, Schedule(hold=HOLD)
-        if options.amplitude:
-            period = options.period or 8.0
-            tempered = Schedule(schedule.burn_in, HOLD, options.amplitude, options.phase, period)
+    def _by_scoring(
+        self, model: Model, labels: np.ndarray | None, patience: Patience
+    ) -> tuple[Run, bool]:
+        run, options = self._begin(self.saem, model, self.packed, labels), self.options
+        schedule, is_settled = options.schedule or Sinc(hold=HOLD), True
+        if options.schedule:
+            limit = options.iterations or patience.most
+            is_tempered = np.abs(compiled(_temperatures)(schedule, np.arange(limit)) - 1) > SETTLED
+            run.advance(schedule, len(np.trim_zeros(is_tempered, "b")))
+            is_settled = not is_tempered[-1]
+        elif options.amplitude:
+            period = options.period or PERIOD
+            tempered = Sinc(options.amplitude, options.phase, period, hold=HOLD)
             run.advance(tempered, min(round(TEMPERED_PERIODS * period), patience.most))
         most = options.iterations or patience.most + run.k
-        least = max(patience.least, ITERATIONS_PER_DECADE * np.log10(self.cohort.n_subjects / 1e4))
-        return run, run.converge(
-            schedule, patience._replace(least=int(np.ceil(min(least, most))), most=most)
+        for_size = np.ceil(ITERATIONS_PER_DECADE * np.log10(self.panel.n_subjects / 1e4))
+        least = min(max(patience.least, int(for_size)), most)
+        return run, run.converge(schedule, patience._replace(least=least, most=most)) and is_settled
+
+    def _by_gibbs(
+        self, model: Model, labels: np.ndarray | None, patience: Patience
+    ) -> tuple[Run, bool]:
+        options, sizes = self.options, (self.panel.n_subjects, len(self.panel.times))
+        whole = self.panel.pack((round_up(sizes[0], 8), round_up(sizes[1], 8)))
+        run, n = (
+            self._begin(self.saem, model, whole, labels),
+            options.iterations or GIBBS_ITERATIONS,
         )
-
-    def _by_gibbs(self, start: Start, n_sources: int, patience: Patience) -> tuple[Run, bool]:
-        options, algorithm = self.options, Gibbs(self.structure.likelihood)
-        run = self._begin(algorithm, algorithm.pack(self.cohort), start, n_sources)
-        n = options.iterations or GIBBS_ITERATIONS
         amplitude = 1.0 if options.amplitude is None else options.amplitude
-        shape = amplitude, options.phase, options.period or n / 100
-        run.advance(Schedule(round(GIBBS_BURN_IN * n), n // 40, *shape), n)
-
+        shape = amplitude, options.phase, options.period or GIBBS_PERIOD * n
+        papers = Sinc(*shape, burn_in=round(GIBBS_BURN_IN * n), hold=int(GIBBS_HOLD * n))
+        run.advance(options.schedule or papers, n)
         # Random walks stall without a sign, so ask how far a scoring step would still go.
-        scoring = self.scoring(start.parameters)
-        probe = self._begin(scoring, self.packed, Start(run.state.parameters), n_sources)
-        probe.advance(Schedule(burn_in=-(2**30)), 2 * scoring.block)
-        remaining = probe.window()[0] / scoring.block
-        return run, bool(remaining < max(1, 0.05 * sum(x.sum() for x in probe.problem.free)))
+        probe = self._begin(self.scoring, run.state.model, self.packed, None)
+        probe.advance(FROZEN, 2 * probe.block)
+        remaining = probe.window()[0] / probe.block
+        return run, bool(remaining < max(1, STALL_PER_PARAMETER * flatten(model.free).sum()))
+
+
+def _first_state(
+    saem: Saem, model: Model, packed: Packed, labels: np.ndarray | None, key: ArrayLike
+) -> SaemState:
+    held = None if labels is None else labels[packed.slots]
+    return saem.init(np.asarray(key, np.uint32), model, packed.batches, held)
+
+
+def _temperatures(schedule: Schedule, iterations: jax.Array) -> jax.Array:
+    return jax.vmap(schedule.temperature)(iterations)

@@ -44,8 +44,8 @@ def cluster_alike(rng: np.random.Generator, points: np.ndarray, n_groups: int) -
         _, sizes, means = _share_out(log_shares(fitted), fitted)
         precision = np.linalg.inv((squares - (sizes * means).mT @ means) / len(fitted) + ridge)
     common = len(fitted) * np.linalg.slogdet(precision)[1] - (precision * squares).sum((1, 2))
-    heights = np.logaddexp.reduce(log_shares(fitted), 1).sum(1) + common / 2
-    means, precision = means[heights.argmax()], precision[heights.argmax()]
+    log_likelihoods = np.logaddexp.reduce(log_shares(fitted), 1).sum(1) + common / 2
+    means, precision = means[log_likelihoods.argmax()], precision[log_likelihoods.argmax()]
     return log_shares(points).argmax(0)
 
 

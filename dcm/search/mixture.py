@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from dcm.model.parameters import Parameters
-from dcm.saem.convergence import Patience
+from dcm.core import Parameters
 from dcm.search import starts
+from dcm.search.convergence import Patience
 from dcm.search.estimator import Estimate, Estimator
 from dcm.search.gmm import cluster, cluster_alike
 from dcm.search.starts import Start
@@ -16,7 +16,9 @@ from dcm.search.starts import Start
 TRIES = 6
 TRIAL = Patience(least=15, most=60, slack=3.0, average=False)
 MARGIN = 2.0  # log-likelihood by which a later trial must beat the first, the plainest
-FEWEST_SURE = 5  # members of each subtype, in an optimum that is trusted without more tries
+# An optimum is trusted without more tries if two sort all but a share of each subtype alike, and
+# each subtype has some members of whom it is sure.
+MOST_DISAGREEMENT, SURE, FEWEST_SURE = 0.2, 0.75, 5
 
 
 @dataclass(eq=False)
@@ -39,7 +41,7 @@ class Mixture:
 
     @cached_property
     def effects(self) -> np.ndarray:
-        design = self.estimator.cohort.subjects.design
+        design = self.estimator.panel.subjects.design
         return self.single.rough.mean[:, 0] - design @ self.single.parameters.mean[0]
 
     @cached_property
@@ -50,7 +52,7 @@ class Mixture:
     def _grouped(self, labels: np.ndarray) -> Start:
         return starts.from_labels(self.single.parameters, self.effects, labels, self.n_subtypes)
 
-    def _start(self, attempt: int) -> Start:
+    def start(self, attempt: int) -> Start:
         estimator, c = self.estimator, self.n_subtypes
         kind, rng = estimator.options.start, estimator.rng
         if self.labels is not None:
@@ -66,30 +68,26 @@ class Mixture:
         is_noisy = estimator.options.algorithm == "gibbs"
         return Start(alike, None if is_noisy else rng.integers(c, size=len(self.effects)))
 
-    def best(self, is_passing: Callable[[Estimate], bool]) -> Estimate:
-        """The best trial, run to its end unless it is hopeless or the search will pass it by."""
+    def best(self) -> tuple[Estimate, bool]:
+        """The best trial, and whether it is worth running to its end."""
         estimator, q = self.estimator, self.n_sources
         one_start = estimator.options.algorithm == "gibbs" or self.labels is not None
         if (tries := estimator.options.tries or (1 if one_start else TRIES)) == 1:
-            return estimator.estimate(self._start(0), q, Patience(least=TRIAL.least))
+            return estimator.estimate(self.start(0), q, Patience(least=TRIAL.least)), False
 
         trials: list[Estimate] = []
         while len(trials) < tries and not (_confirmed(trials) or self._is_hopeless(trials)):
-            trials.append(estimator.estimate(self._start(len(trials)), q, TRIAL))
-        best = max(trials, key=lambda trial: trial.height + MARGIN * (trial is trials[0]))
+            trials.append(estimator.estimate(self.start(len(trials)), q, TRIAL))
+        best = max(trials, key=lambda trial: trial.log_likelihood + MARGIN * (trial is trials[0]))
         if self._is_hopeless(trials):
-            return best
+            return best, False
         for attempt in range(0 if _confirmed(trials) else self.n_subtypes - 2):
             labels = starts.merge_and_split(
                 estimator.rng, best.rough.membership, self.points, attempt
             )
             moved = estimator.estimate(self._grouped(labels), q, TRIAL)
-            best = max(best, moved, key=lambda trial: trial.height)
-        if self.rival and is_passing(best):
-            return best
-        final = estimator.estimate(Start(best.parameters), q, Patience())
-        final.trace = np.r_[best.trace, final.trace]
-        return final
+            best = max(best, moved, key=lambda trial: trial.log_likelihood)
+        return best, True
 
     def _is_hopeless(self, trials: list[Estimate]) -> bool:
         """A spare subtype finds another small optimum from each start, so none is confirmed.
@@ -100,7 +98,8 @@ class Mixture:
         if (rival := self.rival) is None or self.estimator.options.tries:
             return False
         return len(trials) > (rival.parameters.n_subtypes == self.n_subtypes - 1) and all(
-            trial.height > rival.height - MARGIN and trial.is_far_behind(rival) for trial in trials
+            trial.log_likelihood > rival.log_likelihood - MARGIN and trial.is_far_behind(rival)
+            for trial in trials
         )
 
 
@@ -108,6 +107,9 @@ def _confirmed(trials: list[Estimate]) -> bool:
     """Whether the two highest trials sort the subjects alike, into subtypes that all exist."""
     if len(trials) < 2:
         return False
-    first, second = (t.rough.membership for t in sorted(trials, key=lambda t: -t.height)[:2])
+    first, second = (
+        t.rough.membership for t in sorted(trials, key=lambda t: -t.log_likelihood)[:2]
+    )
     distances = np.abs(first[:, :, None] - second[:, None]).sum(0) / (first.sum(0)[:, None] + 1)
-    return bool(distances.min(1).max() < 0.2 and (first > 0.75).sum(0).min() >= FEWEST_SURE)
+    is_alike = distances.min(1).max() < MOST_DISAGREEMENT
+    return bool(is_alike and (first > SURE).sum(0).min() >= FEWEST_SURE)

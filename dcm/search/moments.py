@@ -2,28 +2,31 @@
 
 import numpy as np
 
-from dcm.cohort import Cohort
-from dcm.model.likelihood import Likelihood
-from dcm.model.parameters import Parameters
+from dcm.core import Parameters
+from dcm.core.effects import ONSET
+from dcm.core.likelihood import Likelihood
+from dcm.inference.panel import Panel
 from dcm.outcomes import Ordinal
 
 MOST_SUBJECTS = 20_000
+INSIDE = 0.03, 0.97  # values are held off the asymptotes, where the chart is infinite
+LEAST_SIGMA_TAU, SIGMA_XI = 0.05, 0.5  # a start that is too wide is the safer one
 
 
-def from_moments(likelihood: Likelihood, cohort: Cohort, n_sources: int) -> Parameters:
-    n_causes = 0 if cohort.events is None else int(cohort.events[:, 1].max())
-    if cohort.n_subjects > MOST_SUBJECTS:
-        cohort = cohort.take(np.linspace(0, cohort.n_subjects - 1, MOST_SUBJECTS).astype(int))
-    geometry, seen = likelihood.geometry, ~np.isnan(cohort.values)
-    scores = geometry.chart(np.clip(np.where(seen, cohort.values, 0.5), 0.03, 0.97))
+def from_moments(likelihood: Likelihood, panel: Panel, n_sources: int) -> Parameters:
+    n_causes = 0 if panel.events is None else int(panel.events[:, 1].max())
+    if panel.n_subjects > MOST_SUBJECTS:
+        panel = panel.take(np.linspace(0, panel.n_subjects - 1, MOST_SUBJECTS).astype(int))
+    geometry, seen = likelihood.geometry, ~np.isnan(panel.values)
+    scores = geometry.chart(np.clip(np.where(seen, panel.values, 0.5), *INSIDE))
     weight = seen * geometry.slope(scores) ** 2
-    mass = cohort.total(weight)
+    mass = panel.total(weight)
 
     def within(per_visit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        means = cohort.total(weight * per_visit) / np.maximum(mass, 1e-12)
-        return means, per_visit - means[cohort.subject]
+        means = panel.total(weight * per_visit) / np.maximum(mass, 1e-12)
+        return means, per_visit - means[panel.subject]
 
-    (mean_scores, changes), (_, elapsed) = within(scores), within(cohort.times[:, None])
+    (mean_scores, changes), (_, elapsed) = within(scores), within(panel.times[:, None])
     measured = mass > 0
     level = mean_scores.sum(0) / np.maximum(measured.sum(0), 1)
     deviations = measured * (mean_scores - level)
@@ -34,7 +37,7 @@ def from_moments(likelihood: Likelihood, cohort: Cohort, n_sources: int) -> Para
     rate = np.maximum(rate, spread * max(0.3 * np.median(rate / spread), 0.1))
     stage = deviations @ rate / (measured @ rate**2)
     residuals = measured * (deviations - np.outer(stage, rate))
-    variances, axes = np.linalg.eigh(residuals.T @ residuals / cohort.n_subjects)
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / panel.n_subjects)
     shifts = (axes * np.sqrt(np.maximum(variances, 1e-3)))[:, ::-1][:, :n_sources]
     shifts *= np.where(np.sqrt(np.arange(len(rate)) + 1) @ shifts < 0, -1, 1)
 
@@ -43,28 +46,29 @@ def from_moments(likelihood: Likelihood, cohort: Cohort, n_sources: int) -> Para
     squares = (weight * (changes - rate * elapsed) ** 2).sum(0)
     noise[..., 0] = np.log((squares + 0.01) / (repeats + 1)) / 2
 
-    form = np.zeros((1, len(rate), likelihood.n_form))
+    form = np.zeros((1, len(rate), likelihood.residuals.n_form))
     for k, outcome in enumerate(likelihood.outcomes):
         if isinstance(outcome, Ordinal):
             form[0, k, : outcome.n_form] = np.log(4 / (outcome.n_levels - 1))
 
-    onsets, design = cohort.subjects.centre - stage, cohort.subjects.design
+    onsets, design = panel.subjects.centre - stage, panel.subjects.design
     mean = np.zeros((1, design.shape[1], 2 + n_sources))
-    mean[0, 0, 0] = onsets.mean()
+    mean[0, 0, ONSET], sigma_tau = onsets.mean(), onsets.std() + LEAST_SIGMA_TAU
     hazard = np.zeros((1, n_causes, 4 + n_sources))
-    if cohort.events is not None:
-        counts = np.bincount(cohort.events[:, 1].astype(int), minlength=n_causes + 1)[1:]
-        hazard[0, :, 0] = np.log((counts + 0.5) / cohort.n_subjects) - 0.5
+    if panel.events is not None:
+        counts = np.bincount(panel.events[:, 1].astype(int), minlength=n_causes + 1)[1:]
+        hazard[0, :, 0] = np.log((counts + 0.5) / panel.n_subjects) - 0.5
         hazard[0, :, 1] = -np.log(stage.std() + 1)
+    stages = float(np.linalg.norm([1, onsets.mean(), sigma_tau]))  # the spread of t - t0 - tau
     return Parameters(
         level=level[None],
         log_rate=np.log(rate)[None],
         shifts=shifts[None],
-        metric=geometry.start_metric(len(rate))[None],
+        metric=geometry.placed(geometry.start_metric(len(rate)), level, stages)[None],
         form=form,
         noise=noise,
         mean=mean,
-        log_sigma=np.log([[onsets.std() + 0.05, 0.5]]),
+        log_sigma=np.log([[sigma_tau, SIGMA_XI]]),
         hazard=hazard,
         log_weight=np.zeros((1, design.shape[1])),
     )

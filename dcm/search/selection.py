@@ -5,18 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-from dcm.cohort import round_up
-from dcm.model.parameters import Parameters
+from dcm.core import Parameters
+from dcm.inference.panel import round_up
 from dcm.options.fitting import Counts
-from dcm.saem.convergence import Patience
+from dcm.search.convergence import Patience
 from dcm.search.estimator import Estimate, Estimator
-from dcm.search.guess import first_guess
 from dcm.search.mixture import Mixture
+from dcm.search.moments import from_moments
 from dcm.search.starts import Start
 
 FIRST_SOURCES = 3  # where an automatic search begins
 NEEDED = 20  # times its penalty: no refit makes up for the loss of a source that is worth more
-PILOT = 8000  # subjects
+PILOT = 8000  # subjects, who are enough to rank starts
+SEED_SHIFT = 0.1  # of a new source, which at zero could not grow
 
 
 @dataclass(eq=False)
@@ -27,15 +28,16 @@ class Search:
     given: Parameters | None = None  # a start from parameters
     labels: np.ndarray | None = None  # a start from labels
     found: dict[tuple[int, int], Estimate] = field(default_factory=dict)  # by subtypes, sources
+    trimmed: dict[Estimate, Estimate] = field(default_factory=dict)  # without the weakest source
+    guesses: dict[int, Parameters] = field(default_factory=dict)  # by sources
 
     def best(self) -> Estimate:
         """An automatic search stops where BIC first rises; a span is searched in full."""
-        first = int(np.clip(FIRST_SOURCES, self.sources.least, self.sources.most))
-        self._foresee(self.subtypes.least)
-        best = latest = self._best_sources(self.subtypes.least, first)
+        self._compile_ahead(self.subtypes.least)
+        best = latest = self._best_sources(self.subtypes.least, self.first_sources)
         for c in range(self.subtypes.least + 1, self.subtypes.most + 1):
             if not self.subtypes.auto and c < self.subtypes.most:
-                self._foresee(c + 1)
+                self._compile_ahead(c + 1)
             latest = self._best_sources(c, latest.n_sources, rival=best)
             if latest.beats(best):
                 best = latest
@@ -44,14 +46,18 @@ class Search:
         return best
 
     @property
+    def first_sources(self) -> int:
+        return int(np.clip(FIRST_SOURCES, self.sources.least, self.sources.most))
+
+    @property
     def compared(self) -> list[Estimate]:
         """All but the single fits that only served as starts."""
         return [x for (c, _), x in self.found.items() if c >= self.subtypes.least]
 
-    def _foresee(self, c: int) -> None:
+    def _compile_ahead(self, c: int) -> None:
         """A mixture's program can compile while the fits before it run."""
         if c > 1 and not self.given:
-            self.estimator.compile_ahead(self.guess(self.sources.least).pick(np.zeros(c, int)))
+            self.estimator.compile_ahead(self.guess(self.first_sources).pick(np.zeros(c, int)))
 
     def _best_sources(self, c: int, first: int, rival: Estimate | None = None) -> Estimate:
         best, (least, most, is_auto) = self.fit(c, first, rival), self.sources
@@ -81,9 +87,9 @@ class Search:
         if not self.sources.auto or (q := estimate.n_sources - 1) < self.sources.least:
             return estimate, np.inf
         without = replace(estimate, parameters=self._resized(estimate, q), n_sources=q)
-        return without, 2 * (estimate.height - without.height) / (
-            estimate.penalty - without.penalty
-        )
+        without = self.trimmed.setdefault(estimate, without)
+        loss = estimate.log_likelihood - without.log_likelihood
+        return without, 2 * loss / (estimate.penalty - without.penalty)
 
     def _width(self, n_sources: int) -> int:
         return min(self.sources.most, round_up(max(n_sources, FIRST_SOURCES + 1), 1))
@@ -91,33 +97,50 @@ class Search:
     def fit(self, c: int, q: int, rival: Estimate | None = None) -> Estimate:
         """A `rival` with fewer subtypes lets the search for starts end once it is hopeless."""
         if (c, q) not in self.found:
-            if counts := [r for own, r in self.found if own == c]:
-                nearest = self.found[c, min(counts, key=lambda r: (abs(r - q), -r))]
-                start = Start(self._resized(nearest, q))
-            elif (given := self.given) and given.n_subtypes == c:
-                start = Start(self._with_sources(given, given.n_sources, q, self._width(q)))
-            elif c == 1:
-                start = Start(self.guess(q))
-            elif self.estimator.cohort.n_subjects > 2 * PILOT:
-                start = Start(self.pilot.fit(c, q).parameters)
-            else:
-                mixture = Mixture(self.fit(1, q), lambda: self.guess(q), c, self.labels, rival)
-                self.found[c, q] = mixture.best(lambda trial: self._without_weakest(trial)[1] < 1)
-                return self.found[c, q]
-            self.found[c, q] = self.estimator.estimate(start, q, Patience())
+            start = self.start(c, q)
+            self.found[c, q] = (
+                self._best_trial(start, rival)
+                if isinstance(start, Mixture)
+                else self.estimator.estimate(start, q, Patience())
+            )
         return self.found[c, q]
+
+    def start(self, c: int, q: int) -> Start | Mixture:
+        """The one start that is at hand, or else the search for a mixture's."""
+        if counts := [r for own, r in self.found if own == c]:
+            nearest = self.found[c, min(counts, key=lambda r: (abs(r - q), -r))]
+            return Start(self._resized(nearest, q))
+        if (given := self.given) and given.n_subtypes == c:
+            return Start(self._with_sources(given, given.n_sources, q, self._width(q)))
+        if c == 1:
+            return Start(self.guess(q))
+        if self.estimator.panel.n_subjects > 2 * PILOT:
+            return Start(self.pilot.fit(c, q).parameters)
+        return Mixture(self.fit(1, q), lambda: self.guess(q), c, self.labels)
+
+    def _best_trial(self, mixture: Mixture, rival: Estimate | None) -> Estimate:
+        """It is run to its end, unless the search will go on to fewer sources."""
+        trial, is_promising = replace(mixture, rival=rival).best()
+        if not is_promising or (rival and self._without_weakest(trial)[1] < 1):
+            return trial
+        final = self.estimator.estimate(Start(trial.parameters), trial.n_sources, Patience())
+        return replace(final, trace=np.r_[trial.trace, final.trace])
 
     @cached_property
     def pilot(self) -> "Search":
         """The same search on a part of a large cohort, which is enough to rank starts."""
-        cohort = self.estimator.cohort
-        some = np.linspace(0, cohort.n_subjects - 1, PILOT).astype(int)
+        panel = self.estimator.panel
+        some = np.linspace(0, panel.n_subjects - 1, PILOT).astype(int)
         labels = None if self.labels is None else self.labels[some]
-        estimator = replace(self.estimator, cohort=cohort.take(some))
+        estimator = replace(self.estimator, panel=panel.take(some))
         return Search(estimator, self.sources, self.subtypes, None, labels)
 
     def guess(self, q: int) -> Parameters:
-        return first_guess(self.estimator, q).with_sources(self._width(q))
+        if q not in self.guesses:
+            self.guesses[q] = from_moments(
+                self.estimator.structure.likelihood, self.estimator.panel, q
+            )
+        return self.guesses[q].with_sources(self._width(q))
 
     def _resized(self, estimate: Estimate, q: int) -> Parameters:
         """Idle sources cost less than another compilation."""
@@ -128,5 +151,5 @@ class Search:
         """Drop the weakest sources, or add some that are just strong enough to grow."""
         resized = parameters.with_sources(min(had, q)).with_sources(width)
         added = resized.shifts[..., had:q]
-        added[:] = self.estimator.rng.normal(0, 0.1, added.shape)
+        added[:] = self.estimator.rng.normal(0, SEED_SHIFT, added.shape)
         return resized

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dcm.model.parameters import Parameters
+from dcm.core import Parameters
+from dcm.core.effects import ONSET, SOURCES, XI
 from dcm.search.gmm import cluster
 
 
@@ -19,9 +20,9 @@ def from_labels(single: Parameters, effects: np.ndarray, labels: np.ndarray, c: 
     sizes = groups.sum(1, keepdims=True) + 1
     means = groups @ effects / sizes
     start = single.pick(np.zeros(c, int))
-    start.level[:] += means[:, 2:] @ single.shifts[0].T
-    start.log_rate[:] += means[:, 1:2]
-    start.mean[:, 0, 0] += means[:, 0]
+    start.level[:] += means[:, SOURCES] @ single.shifts[0].T
+    start.log_rate[:] += means[:, XI, None]
+    start.mean[:, 0, ONSET] += means[:, ONSET]
     start.log_weight[:, :1] = np.log(sizes / sizes.mean())
     return Start(start, labels)
 
@@ -32,7 +33,7 @@ def at_random(rng: np.random.Generator, guess: Parameters, c: int) -> Start:
     start.level[:] += rng.normal(0, 1, start.level.shape)
     start.log_rate[:] += rng.normal(0, 0.5, start.log_rate.shape)
     start.shifts[:] = rng.normal(0, 0.4, start.shifts.shape)
-    start.mean[:, 0, 0] += np.exp(start.log_sigma[:, 0]) * rng.normal(0, 1, c)
+    start.mean[:, 0, ONSET] += np.exp(start.log_sigma[:, ONSET]) * rng.normal(0, 1, c)
     return Start(start)
 
 

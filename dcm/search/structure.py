@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
+from dcm.core import Model, Parameters
+from dcm.core.effects import XI
+from dcm.core.likelihood import Likelihood
 from dcm.geometry.product import orthogonal
-from dcm.model.likelihood import Likelihood
-from dcm.model.parameters import Parameters
 
 TRAJECTORY = ("level", "log_rate", "shifts")
 
@@ -21,18 +22,21 @@ class Structure:
     shared_speed: bool = False
 
     def free(self, parameters: Parameters, n_sources: int) -> Parameters:
-        """1 for what is estimated. Sources past the first `n_sources` stay idle."""
-        free = jax.tree.map(np.ones_like, parameters.with_sources(n_sources))
+        """True for what is estimated. Sources past the first `n_sources` stay idle."""
+        free = jax.tree.map(lambda x: np.ones(x.shape, bool), parameters.with_sources(n_sources))
         free = free.with_sources(parameters.n_sources)
-        free.mean[:, 0, 1:] *= self._offsets(parameters.n_subtypes)[:, None]
+        free.mean[:, 0, XI:] &= self._offsets(parameters.n_subtypes)[:, None]
         free.metric[..., : self.likelihood.geometry.n_settings] = 0
-        outcomes, has_ends = self.likelihood.outcomes, self.likelihood.has_ends
+        outcomes, has_ends = self.likelihood.outcomes, self.likelihood.residuals.has_ends
         free.form[0] = np.arange(free.form.shape[2]) < np.c_[[o.n_form for o in outcomes]]
         if has_ends.any():
             free.form[0, has_ends, :2] = self.free_ends[has_ends]
         noisy = np.arange(free.noise.shape[2]) < np.c_[[o.n_noise for o in outcomes]]
         free.noise[:] = noisy.any(0) if self.single_noise else noisy
         return free
+
+    def model(self, parameters: Parameters, n_sources: int) -> Model:
+        return Model(self.likelihood, parameters, self.free(parameters, n_sources))
 
     def _offsets(self, n_subtypes: int) -> np.ndarray:
         """Subtypes on one trajectory differ by the means of xi and the sources, as in Leaspy."""

@@ -1,4 +1,4 @@
-"""Models as JSON: ours, Leaspy's, and the papers' parameters. Nothing here runs code or JAX."""
+"""Models as JSON: ours, Leaspy's, and the papers' parameters. No file can run code."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,9 @@ from typing import Any
 
 from dcm.errors import InputError
 from dcm.store.foreign import from_leaspy, from_papers
-from dcm.store.record import Design, Record, from_document, to_json
+from dcm.store.record import Design, Record, from_document, to_document, to_json
 
-__all__ = ["Design", "Record", "read_record", "to_json"]
+__all__ = ["Design", "Record", "read_record", "to_document", "to_json"]
 MOST_BYTES = 200_000_000
 
 

@@ -1,11 +1,16 @@
 """Models that dcm did not save: the papers' parameters, and Leaspy's files."""
 
+__lazy_modules__ = ["dcm.core", "dcm.geometry"]
+
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from dcm.core import Parameters
 from dcm.errors import InputError
+from dcm.geometry import Geometry
+from dcm.store.parts import build
 from dcm.store.record import Design, Record
 from dcm.tables import Feature, Schema
 
@@ -68,20 +73,20 @@ def from_papers(document: dict[str, Any], columns: tuple[str, str] = ("id", "age
     along = np.abs(rate[:, None] @ shifts)[:, 0] / np.linalg.norm(rate, axis=1)[:, None]
     if (along > 0.02 * np.linalg.norm(shifts, axis=1) + 1e-9).any():
         raise InputError("the field mixing_matrix is not orthogonal to v0 in the metric")
-    parameters = {
-        "level": level,
-        "log_rate": np.log(rate),
-        "shifts": shifts,
-        "metric": np.zeros((1, d, 0)),
-        "form": np.zeros((1, d, 0)),
-        "noise": np.log(each("noise_std", d) / np.abs(worst - best))[..., None],
-        "mean": np.pad((t0 - origin) / unit, ((0, 0), (0, 1 + q)))[:, None],
-        "log_sigma": np.log(np.c_[sigma_tau / unit, each("sigma_xi", 1)]),
-        "hazard": np.zeros((c, 0, 4 + q)),
-        "log_weight": np.log(each("weight", 1)),
-    }
-    free = {name: np.ones_like(x) for name, x in parameters.items()}
-    free["mean"][..., 1:] = 0
+    parameters = Parameters(
+        level=level,
+        log_rate=np.log(rate),
+        shifts=shifts,
+        metric=np.zeros((1, d, 0)),
+        form=np.zeros((1, d, 0)),
+        noise=np.log(each("noise_std", d) / np.abs(worst - best))[..., None],
+        mean=np.pad((t0 - origin) / unit, ((0, 0), (0, 1 + q)))[:, None],
+        log_sigma=np.log(np.c_[sigma_tau / unit, each("sigma_xi", 1)]),
+        hazard=np.zeros((c, 0, 4 + q)),
+        log_weight=np.log(each("weight", 1)),
+    )
+    free = Parameters._make(np.ones(x.shape, bool) for x in parameters)
+    free.mean[..., 1:] = False
     ends = zip(names, best.tolist(), worst.tolist(), strict=True)
     features = [Feature(*end, asked=True) for end in ends]
     if geometry == "linear":  # a line need not stay within its range
@@ -99,7 +104,7 @@ def from_papers(document: dict[str, Any], columns: tuple[str, str] = ("id", "age
     )
     interval = float(0.25 * unit / rate.mean())
     design = Design(origin - 2 * interval, 0.7 * unit, interval=interval)
-    return Record(schema, {"name": geometry}, origin, unit, parameters, free, design)
+    return Record(schema, build(Geometry, geometry, {}), origin, unit, parameters, free, design)
 
 
 def _leaspy_geometry(document: dict[str, Any]) -> str:

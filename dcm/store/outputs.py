@@ -11,12 +11,12 @@ from pathlib import Path
 
 from dcm.errors import InputError
 from dcm.runtime.files import check_writable, is_as_written, locked, write_files
-from dcm.store.record import from_document
+from dcm.store.record import check_document
 
 # A header stays here when its table changes, for the files of earlier versions.
 HEADERS = (
     r"id,subtype(,p_subtype_\d+)+,tau,tau_sd,xi,xi_sd(,source_\d+(_sd)?)*",
-    r'id,time,feature,mean,median,lower,upper(,risk|(,"?risk_[^,]+){2,})?',
+    r'id,time,feature,mean,median,lower,upper(,p_-?[\d.]+)*(,risk|(,"?risk_[^,]+){2,})?',
     "parameter,subtype,feature,estimate,se,lower,upper,term,p_value,identified",
     "id,time,stage,stage_lower,stage_upper,disease_age,disease_age_lower,disease_age_upper"
     '(,"?time_to_.+,(p_past_[^,]+|"p_past_.+"))?',
@@ -79,9 +79,10 @@ def _is_free(path: Path, replaced: list[Path], header: str = "") -> bool:
         return bool(digest == rows_digest(content))
     if "checksums" in (fields := _fields(content)):
         try:
-            return bool(from_document(fields))
+            check_document(fields)
         except InputError:
             return False
+        return True
     if any(keys <= fields.keys() for keys in KEYS) or PAGE_END.search(content[-1000:]):
         return True
     patterns = [*HEADERS, header]

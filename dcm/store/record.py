@@ -1,17 +1,24 @@
 """The model file: plain data, with a format version and a checksum of each field."""
 
+__lazy_modules__ = ["dcm.core", "dcm.geometry", "dcm.outcomes"]
+
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
 from dcm import __version__
+from dcm.core import Parameters
 from dcm.errors import InputError
+from dcm.geometry import Geometry
+from dcm.options.fitting import name_of
+from dcm.outcomes import Outcome
+from dcm.store.parts import build, check_loadable
 from dcm.tables import Event, Feature, Schema, Term
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _AXES = {
     "level": "cd",
     "log_rate": "cd",
@@ -39,27 +46,39 @@ class Design:
 
 @dataclass(frozen=True, eq=False)
 class Record:
+    """A dataclass looks its fields' types up, unless they are wrapped; and these import JAX."""
+
     schema: Schema
-    geometry: dict[str, Any]  # its name and settings
+    geometry: Final["Geometry"]
     origin: float  # the core's time is (time - origin) / unit
     unit: float
-    parameters: dict[str, np.ndarray]  # the fields of `Parameters`
-    free: dict[str, np.ndarray]  # 1 for each that was estimated
+    parameters: Final["Parameters"]
+    free: Final["Parameters"]  # True for each that was estimated
     design: Design
     batch: tuple[int, int] = (256, 1024)
     settings: dict[str, Any] = field(default_factory=dict)  # the options of the fit
-    outcomes: dict[str, Any] = field(default_factory=dict)  # fields of any from outside dcm
+    outcomes: dict[str, "Outcome"] = field(default_factory=dict)  # those given as objects
     history: dict[str, Any] = field(default_factory=dict)  # how the fit went; it names no one
     shares: tuple[float, ...] = ()  # of the cohort in each subtype, where covariates bear on them
 
 
-def to_json(record: Record) -> str:
-    document = {"format_version": FORMAT_VERSION, "dcm_version": __version__} | asdict(record)
+def to_document(record: Record) -> dict[str, Any]:
+    document: dict[str, Any] = {"format_version": FORMAT_VERSION, "dcm_version": __version__}
+    document |= asdict(record)
+    document["geometry"] = {"name": name_of(record.geometry)} | document["geometry"]
     for group in ("parameters", "free"):
         document[group] = {
-            name: {"shape": list(x.shape), "values": x.ravel().tolist()}
-            for name, x in getattr(record, group).items()
+            name: {"shape": list(x.shape), "values": x.ravel().astype(float).tolist()}
+            for name, x in getattr(record, group)._asdict().items()
         }
+    return document
+
+
+def to_json(record: Record) -> str:
+    check_loadable(Geometry, record.geometry)
+    for outcome in record.outcomes.values():
+        check_loadable(Outcome, outcome)
+    document = to_document(record)
     document["checksums"] = _checksums(document)
     lines = (f" {json.dumps(name)}: {_indented(value)}" for name, value in document.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
@@ -87,7 +106,8 @@ def _checksums(document: dict[str, Any]) -> dict[str, str]:
     return {name: digest(value) for name, value in fields.items()}
 
 
-def from_document(document: dict[str, Any]) -> Record:
+def check_document(document: dict[str, Any]) -> None:
+    """That dcm wrote it, and that it has not changed since."""
     version = document.get("format_version")
     if type(version) is not int or version < 1:
         raise InputError("format_version is missing or is not a version, so dcm did not write it")
@@ -103,6 +123,10 @@ def from_document(document: dict[str, Any]) -> Record:
         if written.get(name) != found.get(name):
             fault = "was edited" if name in found else "is missing"
             raise InputError(f"the field {name} {fault}. Restore the file, or fit again")
+
+
+def from_document(document: dict[str, Any]) -> Record:
+    check_document(document)
     try:
         return _build(document)
     except InputError:
@@ -121,26 +145,24 @@ def _build(document: dict[str, Any]) -> Record:
         "terms": [made(Term, x) for x in saved["terms"]],
         "event": saved["event"] and made(Event, saved["event"]),
     }
-    arrays = {
-        group: {
-            name: np.array(document[group][name]["values"], float).reshape(
-                document[group][name]["shape"]
-            )
-            for name in _AXES
-        }
-        for group in ("parameters", "free")
-    }
+
+    def arrays(group: str, kind: type) -> Parameters:
+        own = (document[group][name] for name in Parameters._fields)
+        return Parameters._make(np.array(x["values"], kind).reshape(x["shape"]) for x in own)
+
+    schema, geometry = made(Schema, saved | parts), dict(document["geometry"])
+    outcomes = {feature.name: feature.outcome for feature in schema.features}
     record = Record(
-        made(Schema, saved | parts),
-        dict(document["geometry"]),
+        schema,
+        build(Geometry, geometry.pop("name"), geometry),
         float(document["origin"]),
         float(document["unit"]),
-        arrays["parameters"],
-        arrays["free"],
+        arrays("parameters", float),
+        arrays("free", bool),
         made(Design, document["design"]),
         (int(document["batch"][0]), int(document["batch"][1])),
         dict(document["settings"]),
-        dict(document["outcomes"]),
+        {name: build(Outcome, outcomes[name], x) for name, x in document["outcomes"].items()},
         dict(document["history"]),
         tuple(map(float, document["shares"])),
     )
@@ -149,9 +171,9 @@ def _build(document: dict[str, Any]) -> Record:
 
 
 def check_shapes(record: Record) -> None:
-    schema, q = record.schema, record.parameters["shifts"].shape[-1]
+    schema, q = record.schema, record.parameters.n_sources
     sizes = {
-        "c": (1, len(record.parameters["log_weight"])),
+        "c": (1, record.parameters.n_subtypes),
         "d": (1, len(schema.features)),
         "x": (1 + len(schema.terms),),
         "e": (len(schema.event.causes) if schema.event else 0,),
@@ -160,10 +182,10 @@ def check_shapes(record: Record) -> None:
         "2": (2,),
     }
     for name, axes in _AXES.items():
-        x = record.parameters[name]
+        x = getattr(record.parameters, name)
         fits = axes is None or (
             x.ndim == len(axes)
             and all(n in sizes.get(axis, (n,)) for axis, n in zip(axes, x.shape, strict=True))
         )
-        if not (fits and np.isfinite(x).all() and x.shape == record.free[name].shape):
+        if not (fits and np.isfinite(x).all() and x.shape == getattr(record.free, name).shape):
             raise InputError(f"parameters.{name} has the wrong shape, or is not finite")

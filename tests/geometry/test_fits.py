@@ -11,9 +11,9 @@ import pytest
 from scipy.stats import norm
 
 import dcm
+from dcm.analyses import task as fitting
 from dcm.geometry import Learned
 from dcm.options.fitting import Fitting
-from dcm.results import fitting
 from dcm.tables import read_visits
 from experiments.metric_cohorts import FIT, NOISE, oracle, shapes, simulate
 
@@ -68,10 +68,10 @@ def test_a_saved_model_is_the_same_in_a_fresh_process(fit, tmp_path):
 @pytest.mark.parametrize("fit", ["learned"], indirect=True)
 def test_a_model_whose_integration_fails_is_refused(fit):
     record = fit.model.record
-    wild = record.parameters["metric"] + np.random.default_rng(0).normal(
-        0, 5, record.parameters["metric"].shape
+    wild = record.parameters.metric + np.random.default_rng(0).normal(
+        0, 5, record.parameters.metric.shape
     )
-    model = dcm.Model(replace(record, parameters=record.parameters | {"metric": wild}))
+    model = dcm.Model(replace(record, parameters=record.parameters._replace(metric=wild)))
     with pytest.raises(dcm.InputError, match="could not be integrated"):
         model.score(COHORT.visits)
 
@@ -105,14 +105,13 @@ def test_auto_keeps_the_delta_that_scores_best_on_subjects_it_did_not_fit(monkey
 
     def best_fit(task):
         fitted_ids.update(task.visits.ids)
-        return SimpleNamespace(delta=task.options.geometry.delta, cohort=id, infer=id)
+        return SimpleNamespace(infer=lambda visits: infer(task.options.geometry.delta, visits))
 
-    def score(fitted, visits, _):
+    def infer(delta, visits):
         assert len(visits.ids) == 50 and fitted_ids.isdisjoint(visits.ids)
-        return {"log_likelihood": -abs(fitted.delta - 0.5)}
+        return SimpleNamespace(log_likelihood=-np.abs([delta - 0.5]))
 
     monkeypatch.setattr(fitting, "best_fit", best_fit)
-    monkeypatch.setattr(fitting, "score", score)
     visits = read_visits(COHORT.visits, dcm.Reading())
     options = Fitting(geometry="learned", delta="auto")
     found = fitting.choose_geometry(fitting.Task(visits, options, {}))
@@ -136,5 +135,5 @@ def test_what_cannot_be_fitted_is_refused(n_features, options, words):
 
 
 def test_other_geometries_import_neither_diffrax_nor_optax():
-    code = "import sys, dcm.results.fitting; assert not {'diffrax', 'optax'} & set(sys.modules)"
+    code = "import sys, dcm.search.selection; assert not {'diffrax', 'optax'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,8 +9,8 @@ import pytest
 from scipy.special import expit, logit
 
 from dcm.geometry import hamiltonian
-from dcm.geometry.grid import Grid
 from dcm.geometry.hamiltonian import fanning, geodesic, launch, runge_kutta
+from dcm.geometry.learned import Grid
 
 pytestmark = pytest.mark.usefixtures("float64")
 GRID = Grid(2, 0.5, "log")

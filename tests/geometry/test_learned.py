@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
+from dcm.core.parameters import Parameters
 from dcm.geometry import Learned
-from dcm.model.parameters import Parameters
-from dcm.runtime.compiler import program
+from dcm.runtime.compiler import compiled
 from experiments.metric_direct import draw_curves
 
 GEOMETRY = Learned(n_features=2, delta=0.5, kernel="paper")
@@ -19,7 +19,7 @@ DIRECTION = jax.tree.map(lambda x: RNG.normal(size=x.shape), POINT)
 DIRECTION[3][: GEOMETRY.n_settings] = 0
 
 
-@program()
+@compiled
 def curves_and_change(point):
     def curves(*point):
         read = jax.vmap(jax.vmap(GEOMETRY.score, (0, None, None)), (None, 0, 0))

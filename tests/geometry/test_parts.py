@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy.integrate import quad
 
+from dcm.core.saem.descent import descend
 from dcm.geometry import Learned
-from dcm.geometry.grid import Grid
+from dcm.geometry.learned import Grid
 from dcm.geometry.surface import Surface
 from dcm.geometry.warp import Warp
-from dcm.saem.descent import descend
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -6,10 +6,10 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 import pytest
+from dcm.results.folds import read_held_out, read_training
 
 from dcm.errors import InputError
 from dcm.options.reading import Reading
-from dcm.results.folds import read_held_out, read_training
 from dcm.tables import Event, Term, read_new_visits, to_frame
 
 BOTH = {"covariates": "site,school,male", "event": "end,status"}

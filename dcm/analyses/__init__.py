@@ -1,0 +1,1 @@
+"""The verbs, a file for each: from checked tables, through the core, to the user's units."""

@@ -1,0 +1,97 @@
+"""Population parameters, in the unconstrained form in which they are estimated."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Shaped
+
+LEAST_NOISE = 1e-4  # on the unit scale
+LEAST_SIGMA = 0.005  # of xi, and of tau in standardised time
+
+
+class Parameters(NamedTuple):
+    """Each field has a leading axis of subtypes. Where it has length 1, subtypes share the field.
+
+    Likewise, features share `noise` (the papers' single sigma) or `log_rate` (a shared speed)
+    where the second axis has length 1.
+    """
+
+    level: Shaped[Any, "#c d"]  # chart coordinates of p0
+    log_rate: Shaped[Any, "#c #d"]  # log of the chart coordinates of v0
+    shifts: Shaped[Any, "#c d q"]  # chart coordinates of the mixing matrix, before projection
+    metric: Shaped[Any, "1 ..."]  # whatever the geometry learns
+    form: Shaped[Any, "1 d r"]  # asymptotes' offsets from 0 and 1, or logs of the thresholds' gaps
+    noise: Shaped[Any, "#c #d s"]  # log of the noise, then its growth
+    mean: Shaped[Any, "c x 2+q"]  # of the papers' effects; the constant's row is usually (t0, 0...)
+    log_sigma: Shaped[Any, "c 2"]  # of tau and xi
+    hazard: Shaped[Any, "c e 4+q"]  # as in `dcm.core.events`
+    log_weight: Shaped[Any, "c x"]  # up to a row that all subtypes have in common
+
+    @property
+    def n_subtypes(self) -> int:
+        return len(self.log_weight)
+
+    @property
+    def n_sources(self) -> int:
+        return self.shifts.shape[-1]
+
+    def pick(self, subtypes: np.ndarray) -> "Parameters":
+        """These subtypes, reordered or repeated, with nothing shared that could differ."""
+        picked = jax.tree.map(lambda x: x[subtypes % len(x)], self)
+        return picked._replace(metric=self.metric, form=self.form)
+
+    def reorder(self, order: np.ndarray) -> "Parameters":
+        return jax.tree.map(lambda x: x[order] if len(x) > 1 else x, self)
+
+    def with_sources(self, n_sources: int) -> "Parameters":
+        """The first sources, and as many idle ones as it takes."""
+
+        def resize(x: np.ndarray) -> np.ndarray:
+            size = x.shape[-1] + n_sources - self.n_sources
+            return np.concatenate([x, np.zeros((*x.shape[:-1], n_sources), x.dtype)], -1)[
+                ..., :size
+            ]
+
+        return self._replace(
+            shifts=resize(self.shifts), mean=resize(self.mean), hazard=resize(self.hazard)
+        )
+
+
+def prior_scales(parameters: Parameters, has_ends: np.ndarray) -> Parameters:
+    """Standard deviations of a centred Gaussian prior.
+
+    Those of the asymptotes and of the hazard's bend inform a fit. The others only keep a
+    parameter finite when the data say nothing about it.
+    """
+    scales = Parameters(
+        level=50.0,
+        log_rate=5.0,
+        shifts=10.0,
+        metric=10.0,
+        form=np.where(has_ends, 0.5, 3.0)[:, None],
+        noise=np.array([10.0, 3.0])[: parameters.noise.shape[-1]],
+        mean=np.r_[30.0, np.full(parameters.mean.shape[1] - 1, 10.0)][:, None],
+        log_sigma=5.0,
+        hazard=np.r_[20.0, 3.0, 1.0, np.full(1 + parameters.n_sources, 5.0)],
+        log_weight=5.0,
+    )
+    return jax.tree.map(lambda scale, x: np.broadcast_to(scale, x.shape), scales, parameters)
+
+
+def log_barrier(parameters: Parameters) -> Array:
+    """Keeps spreads off zero, where the likelihood can be unbounded and the effects degenerate."""
+    noise = LEAST_NOISE * jnp.exp(-parameters.noise[..., 0])
+    sigma = LEAST_SIGMA * jnp.exp(-parameters.log_sigma)
+    return -0.5 * (jnp.sum(noise**2) + jnp.sum(sigma**2))
+
+
+def flatten(tree: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)])
+
+
+def unflatten(flat: np.ndarray, like: Parameters) -> Parameters:
+    parts = np.split(flat, np.cumsum([x.size for x in like])[:-1])
+    return Parameters._make(part.reshape(x.shape) for part, x in zip(parts, like, strict=True))

@@ -1,1 +1,0 @@
-"""The statistical model: its parameters and its one likelihood."""
