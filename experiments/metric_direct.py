@@ -100,7 +100,8 @@ class Direct(core.Kernel):
         jumps = widths * jax.random.normal(noise_key, widths.shape)
         jumps = jnp.pad(jumps[..., None] * jnp.eye(len(widths))[:, None], ((1, 0), (0, 0), (0, 0)))
         moves: Any = jumps, jax.random.uniform(uniform_key, jumps.shape[:2])
-        (z, _), taken = jax.lax.scan(walk, (z, jnp.full(len(z), -jnp.inf)), moves)
+        start: Any = z, jnp.full(len(z), -jnp.inf)
+        (z, _), taken = jax.lax.scan(walk, start, moves)
         widths *= jnp.exp(0.3 * (taken[1:] - 0.4))
         return Walk(z, widths), (z, batch), Trace(0.0, 0.0)
 
