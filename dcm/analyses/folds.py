@@ -38,7 +38,8 @@ def read_training(visits: Visits, reading: Reading) -> Visits:
     varies = np.fmax.reduce(visits.values) > np.fmin.reduce(visits.values)
     features = [feature for feature, kept in zip(schema.features, varies, strict=True) if kept]
     names, asked = [f.name for f in features], named_outcomes(reading, schema.names)
-    covariates = dict.fromkeys(term.column for term in schema.terms)
+    covariates = [name for name in schema.covariates if table[name].nunique() > 1]
+    interactions = [x for x in schema.interactions if set(x) <= set(covariates)]
     causes = np.empty(0, int) if visits.events is None else visits.events[:, 1].astype(int)
     event = schema.event if (np.bincount(causes)[1:] >= FEWEST_ALIKE).any() else None
     afresh = Reading(
@@ -48,7 +49,7 @@ def read_training(visits: Visits, reading: Reading) -> Visits:
         ranges={f.name: (f.best, f.worst) for f in features if f.declared},
         log=[f.name for f in features if f.log],
         outcome={f.name: asked.get(f.name, f.outcome) for f in features if f.asked},
-        covariates=[name for name in covariates if table[name].nunique() > 1],
+        covariates=covariates + [":".join(f"`{name}`" for name in x) for x in interactions],
         event=(event.time, event.status) if event else (),
         censored=event.censored if event else (),
         keep_extremes=list(table.columns),  # the whole table has been screened

@@ -15,7 +15,7 @@ from dcm.inference.panel import Panel
 from dcm.options.fitting import check_number
 from dcm.runtime.compiler import compiled
 from dcm.store import Design
-from dcm.tables import LIMITS, Feature, Term, Visits, to_frame
+from dcm.tables import LIMITS, Feature, Term, Visits, to_frame, with_interactions
 
 
 def simulated_table(
@@ -63,9 +63,10 @@ def design_of(visits: Visits) -> Design:
 
 
 def draw_covariates(rng: np.random.Generator, terms: tuple[Term, ...], n: int) -> np.ndarray:
-    """Independent columns, each with the fitted cohort's mean and spread."""
-    covariates = np.empty((n, len(terms)))
-    for column in dict.fromkeys(term.column for term in terms):
+    """Independent columns, each with the fitted cohort's mean and spread; and their products."""
+    plain = [term.column for term in terms if not term.factors]
+    covariates = np.empty((n, len(plain)))
+    for column in dict.fromkeys(plain):
         own = [j for j, term in enumerate(terms) if term.column == column]
         centres, scale = np.array([terms[j].centre for j in own]), terms[own[0]].scale
         if terms[own[0]].level is not None or terms[own[0]].lower_code is not None:
@@ -74,7 +75,7 @@ def draw_covariates(rng: np.random.Generator, terms: tuple[Term, ...], n: int) -
             covariates[:, own] = (np.eye(len(own) + 1)[level, :-1] - centres) / scale
         else:
             covariates[:, own] = rng.standard_normal((n, 1))
-    return covariates
+    return with_interactions(terms, covariates)
 
 
 def plan_visits(rng: np.random.Generator, fitted: Fitted, n: int, design: Design) -> Panel:

@@ -128,6 +128,10 @@ def _read_labels(data: Data, reading: Reading, column: str, visits: Visits) -> n
         labelled = read_visits(data, replace(reading, covariates=(column,)))
     except InputError as error:
         raise InputError(f"--labels needs one group for each subject. {error}") from None
+    if labelled.varying is not None:
+        raise InputError(
+            f"--labels needs one group for each subject, but {column} changes in some."
+        )
     if labelled.imputed is None or labelled.imputed.any() or not labelled.schema.terms:
         raise InputError(
             f"--labels needs one group for each subject, but {column} is missing for some, or has "

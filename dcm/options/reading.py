@@ -47,7 +47,8 @@ class Reading:
         with the level), censored, censored-growing, binary or ordinal. Default: chosen from each
         feature's values.
     covariates
-        Columns with one value per subject, numeric or categorical, whose effects are estimated.
+        Columns, numeric or categorical, whose effects are estimated. They may change from visit to
+        visit. CEP*male adds an interaction.
     event
         The columns TIMECOL,STATUSCOL: the time of an event or of censoring, counted as the visits'
         times are, and a status that is 0 if censored and otherwise names the cause.

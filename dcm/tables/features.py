@@ -7,9 +7,10 @@ from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from dcm.errors import InputError
-from dcm.tables.cells import check_size, read_numbers
+from dcm.tables.cells import as_text, check_size, plain_number, read_numbers, tidy
 from dcm.tables.layout import note_copies
 from dcm.tables.names import ID_NAMES, TIME_NAMES, VISIT_NAME, is_called, match, require_all
 from dcm.tables.rows import SAMPLE, Rows
@@ -292,6 +293,7 @@ def measured(rows: Rows, columns: list[Column], keep_empty: bool) -> list[Column
         return columns
 
     keys = [x.values for x in columns] + [x.side for x in columns if x.side is not None]
+    keys += [_spelling(rows, name) for name in rows.covariates if name in rows.table.names]
     tied, ordered = order_ties(rows, keys)
     cells = np.column_stack([key[ordered] for key in keys])
     same = (cells[1:] == cells[:-1]) | (np.isnan(cells[1:]) & np.isnan(cells[:-1]))
@@ -308,6 +310,14 @@ def measured(rows: Rows, columns: list[Column], keep_empty: bool) -> list[Column
         where = listed(map(visit, starts), len(starts), most=3)
         rows.note(f"Kept rows with the same subject and time as repeat measurements: {where}.")
     return [x.at(rows, order) for x in columns]
+
+
+def _spelling(rows: Rows, column: str) -> np.ndarray:
+    """Numbers that tell a covariate's cells apart. A blank is like another cell of its visit."""
+    codes, cells = rows.groups(column)
+    texts = [plain_number(text) or text for text in map(tidy, as_text(cells))]
+    own = pd.Series(np.r_[np.unique(texts, return_inverse=True)[1], np.nan][codes])
+    return own.fillna(own.groupby(np.cumsum(~rows.is_repeat)).transform("max")).to_numpy()
 
 
 def order_ties(rows: Rows, columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -44,16 +44,17 @@ def to_frame(visits: Visits) -> pd.DataFrame:
     side = np.zeros(visits.values.shape, np.int8) if visits.side is None else visits.side
     for feature, unit, sides in zip(schema.features, visits.values.T, side.T, strict=True):
         columns[feature.name] = _cells(feature, unit, sides * feature.direction)
+    scaled = visits.terms_by_visit
     for name in schema.covariates:
         terms = [term for term in schema.terms if term.column == name]
         own = [term.column == name for term in schema.terms]
-        given = visits.covariates[:, own] * terms[0].scale + [term.centre for term in terms]
+        given = scaled[:, own] * terms[0].scale + [term.centre for term in terms]
         if terms[0].level is None:
-            columns[name] = _rounded(given[subject, 0], abs(terms[0].centre) + terms[0].scale)
+            columns[name] = _rounded(given[:, 0], abs(terms[0].centre) + terms[0].scale)
         else:
             levels = np.array([terms[0].reference, *(term.level for term in terms)])
             chosen = (given > 0.5) @ np.arange(1, len(levels))
-            columns[name] = pd.Categorical(levels[chosen[subject]])
+            columns[name] = pd.Categorical(levels[chosen])
         if visits.imputed is not None:
             columns[name][visits.imputed[subject, own.index(True)]] = np.nan
     if schema.event and visits.events is not None:
@@ -105,7 +106,7 @@ def to_csv(frame: pd.DataFrame) -> str:
 def digest(visits: Visits) -> str:
     """A hash of the data as they were read, whatever the file's form and the order of its rows."""
     ordered, found = visits.take(visits.order_by_data()), hashlib.sha256()
-    for name in ("subject", "times", "values", "side", "covariates", "events"):
+    for name in ("subject", "times", "values", "side", "covariates", "events", "varying"):
         found.update(b"" if (x := getattr(ordered, name)) is None else x.tobytes())
     scales = [
         (f.name, f.best, f.worst, f.declared, f.log, f.outcome) for f in visits.schema.features

@@ -10,6 +10,7 @@ import pandas as pd
 from dcm.errors import InputError
 from dcm.options.reading import UNITS_PER_YEAR, Reading
 from dcm.tables.cells import MISSING_WORDS, Table, as_text, read_dates, read_numbers, rough_numbers
+from dcm.tables.formulas import find_covariates
 from dcm.tables.names import (
     BIRTH_NAME,
     DATE_NAME,
@@ -76,7 +77,7 @@ class Rows:
     position: np.ndarray  # of each selected row in the table
     subject: np.ndarray
     times: np.ndarray
-    covariates: list[str]  # the columns that describe subjects, and not visits
+    covariates: list[str]
     event: list[str]
     origins: np.ndarray | None = None  # for each id
 
@@ -196,7 +197,7 @@ def read_rows(table: Table, schema: Schema | None, own_ids: bool, known: Visits 
     reading = table.reading
     id_role, time_role = find_roles(reading, schema)
     id_column = _join_ids(table, id_role.parts(table.names)) or id_role.find(table.names)
-    covariates = require_all(reading.covariates, table.names, "--covariates")
+    covariates = find_covariates(reading.covariates, table.names)[0]
     event = require_all(reading.event, table.names, "--event")
     if schema:
         covariates = present(schema.covariates, table.names)

@@ -1,7 +1,7 @@
 """What reading gives: the columns and scales that a model remembers, and checked visits."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -118,7 +118,8 @@ class Feature:
 class Term:
     """One column of `Visits.covariates`: (x - centre) / scale.
 
-    x is the covariate itself if it is numeric, and otherwise 1 at `level` and 0 elsewhere.
+    x is the covariate itself if it is numeric, and otherwise 1 at `level` and 0 elsewhere. For
+    an interaction it is the product of its factors, and `column` is a name such as site=b:male.
     """
 
     column: str
@@ -127,12 +128,29 @@ class Term:
     centre: float
     scale: float
     has_rare: bool = False  # some levels were too rare to be stored, so an unknown one is no slip
+    factors: tuple[int, ...] = ()  # of an interaction: positions among the terms before it
+
+    @property
+    def name(self) -> str:
+        return self.column if self.level is None else f"{self.column}={self.level}"
 
     @property
     def lower_code(self) -> int | None:
         """Of a numeric covariate coded like 0/1 or 1/2, which its mean and spread give away."""
         lower, share = divmod(self.centre, 1)
-        return int(lower) if math.isclose(self.scale**2, share * (1 - share)) else None
+        is_coded = not self.factors and math.isclose(self.scale**2, share * (1 - share))
+        return int(lower) if is_coded else None
+
+
+def multiply(terms: Sequence[Term], scaled: np.ndarray, factors: Sequence[int]) -> np.ndarray:
+    """The product of some terms' columns, each centred and in the user's units."""
+    return np.prod([scaled[:, j] * terms[j].scale for j in factors], axis=0)
+
+
+def with_interactions(terms: Sequence[Term], scaled: np.ndarray) -> np.ndarray:
+    """The columns of all terms, from those of the plain ones, which come first."""
+    more = [(multiply(terms, scaled, x.factors) - x.centre) / x.scale for x in terms if x.factors]
+    return np.column_stack([scaled, *more])
 
 
 @dataclass(frozen=True)
@@ -168,7 +186,13 @@ class Schema:
 
     @property
     def covariates(self) -> list[str]:
-        return list(dict.fromkeys(term.column for term in self.terms))
+        return list(dict.fromkeys(term.column for term in self.terms if not term.factors))
+
+    @property
+    def interactions(self) -> list[tuple[str, ...]]:
+        """The columns of each."""
+        columns = (tuple(self.terms[j].column for j in term.factors) for term in self.terms)
+        return list(dict.fromkeys(filter(None, columns)))
 
     @property
     def names(self) -> list[str]:
@@ -208,10 +232,12 @@ class Visits:
     origins: np.ndarray | None = None  # (n,) birth date or age at entry, where ages came from one
     # (v, d) on the unit scale, the true value is at or above (1), at or below (-1), or exact (0)
     side: np.ndarray | None = None
-    covariates: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # (n, x), by term
+    # (n, x) by term, at each subject's first visit
+    covariates: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     events: np.ndarray | None = None  # (n, 2) time on the model's clock, and cause (0 is censored)
     imputed: np.ndarray | None = None  # (n, x) the covariates that were not known, and are 0
     date_order: str | None = None  # of day and month, where the table's dates showed it
+    varying: np.ndarray | None = None  # (v, x) each visit's terms, if the table changed any
 
     def __post_init__(self) -> None:
         if not self.covariates.size:
@@ -233,6 +259,11 @@ class Visits:
     def last(self) -> np.ndarray:
         """(n,) the row of each subject's last visit."""
         return np.cumsum(np.bincount(self.subject)) - 1
+
+    @property
+    def terms_by_visit(self) -> np.ndarray:
+        """(v, x) whether or not they change."""
+        return self.covariates[self.subject] if self.varying is None else self.varying
 
     def locate(self, ids: Iterable[Any]) -> np.ndarray:
         """The position of each id in `self.ids`, or -1. The number 7 matches the text "7"."""
@@ -260,8 +291,10 @@ class Visits:
 
     def _part(self, subjects: np.ndarray, counts: np.ndarray, rows: np.ndarray) -> Self:
         index = dict.fromkeys(["ids", "origins", "covariates", "events", "imputed"], subjects)
-        index |= dict.fromkeys(["times", "values", "side"], rows)
+        index |= dict.fromkeys(["times", "values", "side", "varying"], rows)
         parts = {x: vars(self)[x][at] for x, at in index.items() if vars(self)[x] is not None}
+        if self.varying is not None:
+            parts["covariates"] = parts["varying"][np.cumsum(counts) - counts]
         return replace(self, subject=np.repeat(np.arange(len(subjects)), counts), **parts)
 
 

@@ -1,17 +1,19 @@
-"""Read the columns that have one value for each subject: covariates and events."""
+"""Read the columns that describe subjects: covariates and events."""
 
 import re
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, product
 
 import numpy as np
+import pandas as pd
 
 from dcm.errors import InputError
 from dcm.tables.cells import plain_number, tidy
 from dcm.tables.features import Column
+from dcm.tables.formulas import find_covariates
 from dcm.tables.names import is_called, match
 from dcm.tables.rows import Rows
-from dcm.tables.schema import Event, Schema, Term
+from dcm.tables.schema import Event, Schema, Term, multiply, with_interactions
 from dcm.tables.screening import check_codes, check_wild, find_codes
 from dcm.tables.wording import counted, if_real, listed, number, option
 
@@ -19,6 +21,7 @@ FEWEST_SUBJECTS = 5  # in a cohort to fit
 FEWEST_ALIKE = 3  # subjects with a level or a cause, so that a model holds nothing of one's own
 MOST_LEVELS, MOST_CAUSES = 20, 5
 FARTHEST = 10  # standard deviations from the fitted mean, past which another unit is likelier
+COLLINEAR = 1e-6  # of a term's variance: room for a copy in another unit that was rounded
 _NO_EVENT = (
     r"0+[a-z]*|\d*(false|no?|none|noevent|eventfree|alive|living|cens(or(ed)?)?"
     "|lost(tofollowup)?|ltfu|withdr(awn|ew))"
@@ -49,7 +52,7 @@ def _key(level: str) -> str:
 
 
 def _read_levels(rows: Rows, column: str) -> tuple[list[str], np.ndarray]:
-    """The levels, numbers first; and each subject's index among them, or -1 if it has none."""
+    """The levels, numbers first; and each row's index among them, or NaN if it has none."""
     codes, _, cells = rows.table.labels(column)
     texts = [re.sub(r"^(-?\d+)[.,]0$", r"\1", text) for text in cells]
     keys = [_key(text) for text in texts]
@@ -59,56 +62,138 @@ def _read_levels(rows: Rows, column: str) -> tuple[list[str], np.ndarray]:
     order = sorted(present, key=lambda key: (float(plain_number(key) or "inf"), key))
     rank = {key: k for k, key in enumerate(order)}
     by_row = np.array([*(rank.get(key, np.nan) for key in keys), np.nan])[codes[rows.position]]
-    own = rows.per_subject(column, by_row)
-    used = np.unique(own[~np.isnan(own)])
-    index = np.where(np.isnan(own), -1, np.searchsorted(used, own))
+    used = np.unique(by_row[~np.isnan(by_row)])
+    index = np.where(np.isnan(by_row), np.nan, np.searchsorted(used, by_row))
     return [spelling[order[int(k)]] for k in used], index
 
 
 def _recognise(
     rows: Rows, column: str, levels: list[str], index: np.ndarray, known: Sequence[str], rare: bool
 ) -> np.ndarray:
-    """Each subject's index among the `known` levels, or -1. Only `rare` ones may be unknown."""
+    """Each row's index among the `known` levels, or -1. Only `rare` ones may be unknown."""
     rank = {_key(level): k for k, level in enumerate(known)}
     found = np.array([*(rank.get(_key(level), -1) for level in levels), -1])[index]
     if (unknown := (found < 0) & (index >= 0)).any():
         unseen = listed(repr(levels[k]) for k in np.unique(index[unknown]))
         if not rare:
             raise InputError(
-                f"{column} is {unseen} on {rows.cite(unknown[rows.subject])}, but the model only "
+                f"{column} is {unseen} on {rows.cite(unknown)}, but the model only "
                 f"knows {listed(known, most=MOST_LEVELS)}. Correct it, or fit again with it."
             )
         # The notes of a fit may be passed on with its model, so they do not spell the level.
-        rows.note(f"Too few share the {column} of {rows.who(unknown)} for a model to hold it.")
+        who = rows.who(np.unique(rows.subject[unknown]))
+        rows.note(f"Too few share the {column} of {who} for a model to hold it.")
     return found
 
 
-def read_covariates(rows: Rows, schema: Schema | None) -> tuple[tuple[Term, ...], np.ndarray]:
-    """The terms, and their (n, x) centred values, with NaN where they are not known."""
-    terms, blocks = [], [np.empty((len(rows.ids), 0))]
+def read_covariates(
+    rows: Rows, visits: Rows, schema: Schema | None
+) -> tuple[tuple[Term, ...], np.ndarray]:
+    """The terms and their scaled values, or NaN: (n, x), or (v, x) if any changes in a subject.
+
+    `rows` are all rows of the subjects of `visits`, even those of no use as visits.
+    """
+    terms, blocks, n = [], [np.empty((len(rows.ids), 0))], len(rows.ids)
     for name in schema.covariates if schema else rows.covariates:
         if not (column := match(name, rows.table.names)):
             raise InputError(f"The model needs the covariate {name}. Add that column.")
         own = [term for term in schema.terms if term.column == name] if schema else []
         is_categorical = own[0].level is not None if own else _is_categorical(rows, column)
-        own, values = (_categorical if is_categorical else _numeric)(rows, column, own)
+        own, values = (_categorical if is_categorical else _numeric)(rows, visits, column, own)
         if not own:
             rows.note(f"Left out {column}: fewer than {FEWEST_ALIKE} subjects differ in it.")
             continue
-        if (unknown := np.isnan(values[:, 0])).any():
+        if (unknown := np.unique(_owners(visits, values)[np.isnan(values[:, 0])])).size:
             rows.note(f"Took the cohort's mean for the {column} of {rows.who(unknown)}.")
+        if len(values) > n:
+            changes = visits.is_return & (np.abs(values - np.roll(values, 1, 0)) > 0).any(axis=1)
+            count = counted(_count_subjects(visits, changes), "subject")
+            rows.note(f"{column} changes from visit to visit in {count}.")
         terms += own
         blocks.append((values - [term.centre for term in own]) / own[0].scale)
+    if any(len(block) > n for block in blocks):
+        blocks = [block if len(block) > n else block[visits.subject] for block in blocks]
     scaled = np.hstack(blocks)
-    if terms and not schema:
-        sizes, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(np.nan_to_num(scaled).T)))
-        if sizes[0] < 1e-6:  # which leaves room for a copy in another unit that was rounded
-            tied = (term.column for term in compress(terms, np.abs(axes[:, 0]) > 1e-2))
-            raise InputError(
-                f"The covariates {listed(dict.fromkeys(tied))} are collinear: one follows from the "
-                "rest, so their effects cannot be told apart. Remove one from --covariates."
-            )
-    return tuple(terms), scaled
+    if schema:
+        terms = list(schema.terms)
+    elif terms:
+        _check_distinct(terms, scaled)
+        terms += _interactions(rows, visits, terms, scaled)
+    return tuple(terms), with_interactions(terms, scaled)
+
+
+def _check_distinct(terms: list[Term], scaled: np.ndarray) -> None:
+    sizes, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(np.nan_to_num(scaled).T)))
+    if sizes[0] < COLLINEAR:
+        tied = (term.column for term in compress(terms, np.abs(axes[:, 0]) > 1e-2))
+        raise InputError(
+            f"The covariates {listed(dict.fromkeys(tied))} are collinear: one follows from the "
+            "rest, so their effects cannot be told apart. Remove one from --covariates."
+        )
+
+
+def _interactions(rows: Rows, visits: Rows, terms: list[Term], scaled: np.ndarray) -> list[Term]:
+    """One for each combination of the columns' terms that adds something to those before it."""
+    found: list[Term] = []
+    for columns in find_covariates(rows.table.reading.covariates, rows.table.names)[1]:
+        each = ([j for j, term in enumerate(terms) if term.column == x] for x in columns)
+        for factors in product(*each):
+            name = ":".join(terms[j].name for j in factors)
+            if name in rows.covariates:
+                raise InputError(f"{name} is both a column and an interaction. Rename the column.")
+            known = ~np.isnan(values := multiply(terms, scaled, factors))
+            before = np.nan_to_num(with_interactions(terms + found, scaled)[known])
+            before, seen = np.c_[np.ones(len(before)), before], values[known]
+            rest = seen - before @ np.linalg.lstsq(before, seen)[0]
+            if rest @ rest > COLLINEAR * (seen @ seen):
+                found.append(Term(name, None, None, *_moments(visits, values), factors=factors))
+            else:
+                rows.note(f"Left out {name}: in these subjects it follows from the other terms.")
+    return found
+
+
+def _at_visits(rows: Rows, visits: Rows, column: str, cells: np.ndarray) -> np.ndarray:
+    """A value for each subject; or for each visit, if that says more.
+
+    A blank takes the subject's previous value, or else its first.
+    """
+    low, high = rows.extremes(cells)
+    if not (low < high).any():
+        return low
+    subject, times = np.r_[rows.subject, visits.subject], np.r_[rows.times, visits.times]
+    values = np.r_[cells, np.full(len(visits.times), np.nan)]
+    order = np.lexsort([values, times, subject])  # a visit follows the cells of its own time
+    steps = [np.diff(x[order]) for x in (subject, times, values)]
+    filled = pd.Series(values[order]).groupby(subject[order]).ffill()
+    values[order] = filled.groupby(subject[order]).bfill()
+    values = values[len(cells) :]
+    if visits.table is rows.table:  # repeats of a visit may differ, as on and off a drug
+        own = pd.Series(cells, rows.position)[visits.position].to_numpy()
+        values = np.where(np.isnan(own), values, own)
+    elif (clash := np.flatnonzero((steps[0] == 0) & (steps[1] == 0) & (steps[2] > 0))).size:
+        raise InputError(
+            f"{column} differs between the measurements of one visit, on "
+            f"{rows.cite(np.sort(order[clash[0] : clash[0] + 2]))}. Give each visit one value."
+        )
+    low, high = visits.extremes(values)
+    return values if (low < high).any() else low
+
+
+def _owners(visits: Rows, values: np.ndarray) -> np.ndarray:
+    """The subject of each value that `_at_visits` gives."""
+    return visits.subject if len(values) > len(visits.ids) else np.arange(len(values))
+
+
+def _count_subjects(visits: Rows, chosen: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(_owners(visits, chosen)[chosen])))
+
+
+def _moments(visits: Rows, values: np.ndarray) -> tuple[float, float]:
+    """The mean and standard deviation. Each subject counts once, however many visits it has."""
+    owners, seen = _owners(visits, values)[~np.isnan(values)], values[~np.isnan(values)]
+    weights = 1 / np.bincount(owners)[owners]
+    mean = np.average(seen, weights=weights)
+    return float(mean), float(np.sqrt(np.average((seen - mean) ** 2, weights=weights)))
 
 
 def _is_categorical(rows: Rows, column: str) -> bool:
@@ -127,20 +212,24 @@ def _check_varies(column: str, n_values: int) -> None:
         raise InputError(f"{column} is {fault}, so it has no effect. Remove it from --covariates.")
 
 
-def _numeric(rows: Rows, name: str, terms: list[Term]) -> tuple[list[Term], np.ndarray]:
-    values = rows.per_subject(name, cells := Column.read(rows, name, is_feature=False).values)
-    written = np.flatnonzero(~np.isnan(cells))
-    first = written[np.unique(rows.subject[written], return_index=True)[1]]
-    column = Column(rows[first], name, seen := cells[first])  # one row for each subject
+def _numeric(
+    rows: Rows, visits: Rows, name: str, terms: list[Term]
+) -> tuple[list[Term], np.ndarray]:
+    cells = Column.read(rows, name, is_feature=False).values
+    values = _at_visits(rows, visits, name, cells)
+    is_repeat = pd.DataFrame({"subject": rows.subject, "cell": cells}).duplicated().to_numpy()
+    first = ~is_repeat & ~np.isnan(cells)
+    column = Column(rows[first], name, seen := cells[first])  # each subject's values, once each
     if not terms:
-        is_constant = seen.size and np.ptp(seen) <= 1e-12 * max(np.abs(seen).max(), 1e-88)
-        _check_varies(name, 1 if is_constant else seen.size)
+        used = values[~np.isnan(values)]
+        is_constant = used.size and np.ptp(used) <= 1e-12 * max(np.abs(used).max(), 1e-88)
+        _check_varies(name, 1 if is_constant else used.size)
         check_codes([column], {})
         check_wild(column, log=False)
-        term = Term(name, None, None, float(seen.mean()), float(seen.std()))
-        return [term] * (len(seen) - max(column.tally.counts.tolist()) >= FEWEST_ALIKE), values[
-            :, None
-        ]
+        usual = column.tally.levels[column.tally.counts.argmax()]
+        if _count_subjects(visits, np.abs(values - usual) > 0) < FEWEST_ALIKE:
+            return [], values
+        return [Term(name, None, None, *_moments(visits, values))], values[:, None]
     centre, scale, lower = terms[0].centre, terms[0].scale, terms[0].lower_code
     far = np.abs(seen - centre) > FARTHEST * scale
     if lower is not None:
@@ -153,26 +242,39 @@ def _numeric(rows: Rows, name: str, terms: list[Term]) -> tuple[list[Term], np.n
     return terms, values[:, None]
 
 
-def _categorical(rows: Rows, column: str, terms: list[Term]) -> tuple[list[Term], np.ndarray]:
-    levels, index = _read_levels(rows, column)
-    if not terms:
-        _check_varies(column, len(levels))
+def _categorical(
+    rows: Rows, visits: Rows, column: str, terms: list[Term]
+) -> tuple[list[Term], np.ndarray]:
+    levels, cells = _read_levels(rows, column)
+    if terms:
+        known = [str(terms[0].reference), *(str(term.level) for term in terms)]
+        has_rare = terms[0].has_rare
+    else:
         if len(levels) > MOST_LEVELS:
             raise InputError(
                 f"{column} has {len(levels):,} levels ({listed(levels, most=3)}), and a covariate "
                 f"may have {MOST_LEVELS}. Group them, or write it as numbers."
             )
-        counts = np.bincount(index[index >= 0])
-        common = {x: n for x, n in zip(levels, counts.tolist(), strict=True) if n >= FEWEST_ALIKE}
+        index = _at_visits(rows, visits, column, cells)
+        counts = np.array([_count_subjects(visits, index == k) for k in range(len(levels))])
+        _check_varies(column, int(np.count_nonzero(counts)))
+        common = list(compress(levels, counts >= FEWEST_ALIKE))
         if len(common) < 2:
             return [], index
-        reference, total = levels[counts.argmax()], sum(common.values())
-        others, has_rare = [x for x in common if x != reference], len(common) < len(levels)
-        terms = [Term(column, x, reference, common[x] / total, 1.0, has_rare) for x in others]
-        rows.note(f"{column} is categorical: {listed(others)} against {reference}.")
-    known = [str(terms[0].reference), *(str(term.level) for term in terms)]
-    found = _recognise(rows, column, levels, index, known, terms[0].has_rare)[:, None]
-    return terms, np.where(found < 0, np.nan, found == np.arange(1, len(known)))
+        reference, has_rare = levels[counts.argmax()], len(common) < len(levels)
+        known = [reference, *(x for x in common if x != reference)]
+        rows.note(f"{column} is categorical: {listed(known[1:])} against {reference}.")
+    found = _recognise(rows, column, levels, _whole(cells), known, has_rare)
+    index = _at_visits(rows, visits, column, np.where(found < 0, np.nan, found))[:, None]
+    values = np.where(np.isnan(index), np.nan, index == np.arange(1, len(known)))
+    return terms or [
+        Term(column, level, known[0], _moments(visits, own)[0], 1.0, has_rare)
+        for level, own in zip(known[1:], values.T, strict=True)
+    ], values
+
+
+def _whole(index: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(index, nan=-1).astype(int)
 
 
 def read_events(
@@ -214,7 +316,8 @@ def read_events(
 def _read_causes(rows: Rows, event: Event | None) -> tuple[Event, np.ndarray]:
     """Each subject's cause, from 1; 0 if censored, and -1 if not known."""
     column, asked = rows.event[1], rows.table.reading.censored
-    levels, index = _read_levels(rows, column)
+    levels, cells = _read_levels(rows, column)
+    index = _whole(rows.per_subject(column, cells))
     is_cdisc = is_called(column, "cnsr")  # where 0 is the event
     marks = tuple(asked or (event.censored if event else ["1" if is_cdisc else "0"]))
 
@@ -239,7 +342,11 @@ def _read_causes(rows: Rows, event: Event | None) -> tuple[Event, np.ndarray]:
         event = Event(rows.event[0], column, common, marks, len(common) < len(causes))
         shares = listed(f"{causes[level]:,} with {level}" for level in common)
         rows.note(f"Subjects by {column}: {shares}; {censored.sum():,} censored.")
-    found = _recognise(rows, column, levels, index, [marks[0], *event.causes], event.has_rare)
+    known = [marks[0], *event.causes]
+    found = np.empty_like(index)
+    found[rows.subject] = _recognise(
+        rows, column, levels, index[rows.subject], known, event.has_rare
+    )
     return event, np.where(censored | (index >= 0), np.maximum(found, 0), -1)
 
 

@@ -208,10 +208,15 @@ def _assemble(source: Rows, columns: list[Column], schema: Schema, is_fitted: bo
     with np.errstate(over="ignore"):
         for k, (column, feature) in enumerate(zip(columns, schema.features, strict=True)):
             unit[k], side[k] = scales.on_unit_scale(column, feature)
-    tied, ordered = order_ties(rows, [*unit, *side])  # on the unit scale, where signs are moot
+    terms, scaled = read_covariates(source, rows, model)
+    varies = len(scaled) > len(rows.ids)
+    # On the unit scale, where signs are moot.
+    tied, ordered = order_ties(rows, [*unit, *side, *(scaled.T if varies else ())])
     unit[:, tied], side[:, tied] = unit[:, ordered], side[:, ordered]
+    if varies:
+        scaled[tied] = scaled[ordered]
+    covariates = scaled[~rows.is_return] if varies else scaled
     is_censored = side.any() or any(feature.bounds for feature in schema.features)
-    terms, covariates = read_covariates(source, model)
     event, events = read_events(source, rows, model)
     return Visits(
         model or replace(schema, terms=terms, event=event),
@@ -226,4 +231,5 @@ def _assemble(source: Rows, columns: list[Column], schema: Schema, is_fitted: bo
         events,
         np.isnan(covariates),
         source.table.date_order,
+        np.nan_to_num(scaled) if varies else None,
     )

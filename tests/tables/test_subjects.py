@@ -6,8 +6,8 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 import pytest
-from dcm.results.folds import read_held_out, read_training
 
+from dcm.analyses.folds import read_held_out, read_training
 from dcm.errors import InputError
 from dcm.options.reading import Reading
 from dcm.tables import Event, Term, read_new_visits, to_frame
@@ -88,7 +88,7 @@ def test_levels_match_between_a_frame_and_a_file(levels, study, read, save):
 @pytest.mark.parametrize(
     ("column", "rows", "value", "message"),
     [
-        ("school", [6], 12, "on rows 5, 6, 7, 8 and 9 (subject S2): it is '9' and '12'"),
+        ("status", [6], 2, "on rows 5, 6, 7, 8 and 9 (subject S2): it is '1' and '2'"),
         ("site", slice(None), "NA", "site is empty"),
         ("site", slice(None), "Lyon", "site is constant"),
         ("school", slice(None), 3, "school is constant"),
