@@ -1,4 +1,4 @@
-"""Forecasts for held-out subjects of two real cohorts, against two baselines and Leaspy."""
+"""Forecasts for held-out subjects of two real cohorts, against three baselines and Leaspy."""
 
 import argparse
 from typing import Any, NamedTuple

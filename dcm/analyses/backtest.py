@@ -31,6 +31,7 @@ from dcm.analyses.scores import (
     LAST_VALUE,
     MIXED_MODEL,
     MODEL,
+    SERIAL_MIXED,
     crps,
     score_forecasts,
     verdicts,
@@ -85,8 +86,8 @@ class Backtest:
 def backtest(visits: Data, folds: int = 5, first: int = 2, **options: Any) -> Backtest:
     """Cross-validate by subject: forecast the later visits from the `first` few.
 
-    The last value carried forward and a linear mixed model are scored on the same values. Takes
-    the options of `fit`, and whatever they leave open is settled within each fold.
+    The last value carried forward, a linear mixed model and a serial one are scored on the same
+    values. Takes the options of `fit`, and whatever they leave open is settled within each fold.
 
     Parameters
     ----------
@@ -192,20 +193,23 @@ def _forecast(
     position = given.locate(future.ids)[future.subject]
     ours = forecast_columns(fitted, given, future.times, position, observed)
 
-    covariates = np.zeros((max(*train.ids, *known.ids) + 1, train.covariates.shape[1]))
-    covariates[train.ids], covariates[known.ids] = train.covariates, known.covariates
     subjects = future.ids.to_numpy()[future.subject]
-    last_visit = pd.Series(known.times).groupby(known.ids[known.subject]).max()
+    # Later covariates are not known yet, so those of the last visit stand.
+    last = known.last[known.ids.get_indexer(subjects)]
+    covariates = known.terms_by_visit[last]
     for k, feature in enumerate(fitted.schema.features):
         rows = ~np.isnan(observed[:, k])
         subject, times, truth = subjects[rows], future.times[rows], observed[rows, k]
         fitting, seen = _series(train, feature), _series(known, feature)
         carried = last_value(fitting, seen, subject, times)
-        mixed = MixedModel.fit(fitting, covariates).predict(seen, subject, times)
+        linear, serial = (
+            MixedModel.fit(fitting, is_serial).predict(seen, subject, times, covariates[rows])
+            for is_serial in (False, True)
+        )
         cells = {
             "id": subject,
             "time": times,
-            "horizon": times - last_visit[subject].to_numpy(),
+            "horizon": times - known.times[last[rows]],
             "feature": feature.name,
             "observed": truth,
             "seen_before": np.isin(subject, seen.subject),
@@ -213,7 +217,8 @@ def _forecast(
         carried_columns = _summarise(carried, feature, truth)
         methods = {
             MODEL: {name: ours[name][rows, k] for name in ("mean", *QUANTILES, "crps")},
-            MIXED_MODEL: _summarise(mixed, feature, truth),
+            MIXED_MODEL: _summarise(linear, feature, truth),
+            SERIAL_MIXED: _summarise(serial, feature, truth),
             LAST_VALUE: carried_columns | {"mean": carried_columns["median"]},
         }
         for method, columns in methods.items():
@@ -224,7 +229,9 @@ def _series(visits: Visits, feature: Feature) -> Series:
     """On the scale that is modelled, so that a baseline gains from --log too."""
     k = visits.schema.names.index(feature.name)
     values = feature.transform(visits.schema.features[k].from_unit(visits.values[:, k]))
-    series = Series(visits.ids.to_numpy()[visits.subject], visits.times, values)
+    series = Series(
+        visits.ids.to_numpy()[visits.subject], visits.times, values, visits.terms_by_visit
+    )
     return series.take(~np.isnan(values))
 
 

@@ -5,7 +5,12 @@ import pandas as pd
 
 from dcm.tables.wording import listed, number
 
-MODEL, MIXED_MODEL, LAST_VALUE = "dcm", "mixed model", "last value"
+MODEL, MIXED_MODEL, SERIAL_MIXED, LAST_VALUE = "dcm", "mixed model", "serial mixed", "last value"
+BASELINES = {
+    LAST_VALUE: "the last value",
+    MIXED_MODEL: "a linear mixed model",
+    SERIAL_MIXED: "a serial mixed model",
+}
 EVERY_HORIZON = "all"
 N_HORIZONS = 3
 
@@ -61,8 +66,9 @@ def _horizons(waits: np.ndarray) -> "pd.Categorical[str]":
 def verdicts(scores: pd.DataFrame) -> list[str]:
     """A difference counts when it is over two standard errors."""
     overall, sentences = scores[scores["horizon"] == EVERY_HORIZON], []
-    for method, name in ((LAST_VALUE, "the last value"), (MIXED_MODEL, "a linear mixed model")):
-        rows = overall[overall["method"] == method]
+    for method, name in BASELINES.items():
+        if (rows := overall[overall["method"] == method]).empty:
+            continue
         sign = np.sign(rows["mae_excess"]) * (rows["mae_excess"].abs() > 2 * rows["mae_excess_se"])
         parts = [
             f"{word} for {listed(rows['feature'][sign == side])}"

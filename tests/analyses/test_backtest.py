@@ -27,7 +27,7 @@ def first_fold(result, table):
 
 def test_every_later_value_is_forecast_by_every_method(result, mixed):
     n_later = (mixed[0].groupby("id").cumcount() >= 2).sum()
-    assert result.forecasts.groupby(["feature", "method"]).size().tolist() == [n_later] * 9
+    assert result.forecasts.groupby(["feature", "method"]).size().tolist() == [n_later] * 12
     assert not (result.forecasts.isna().any(axis=None) or result.scores.isna().any(axis=None))
     memory = result.scores.query("feature == 'memory' and horizon == 'all'").set_index("method")
     assert memory.loc["dcm", "mae"] < memory.loc["last value", "mae"]
@@ -115,7 +115,7 @@ def test_errors_are_drawn_by_horizon(result):
     lines = dcm.figures.errors(result, "marker").lines
     expected = result.scores.query("feature == 'marker' and horizon != 'all' and method == 'dcm'")
     assert lines[0].axes._repr_png_().startswith(b"\x89PNG")  # for a notebook
-    assert len(lines) == 3 and lines[0].get_ydata().tolist() == expected["mae"].tolist()
+    assert len(lines) == 4 and lines[0].get_ydata().tolist() == expected["mae"].tolist()
 
 
 @pytest.mark.parametrize(
