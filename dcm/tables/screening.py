@@ -146,8 +146,13 @@ def _strays(column: Column, log: bool) -> np.ndarray:
     apart = excursion[farthest] * np.median(size) > rest * np.maximum(
         2 * np.median(size), rest / 2.5
     )
-    if apart.any():
-        chosen, is_inner = rank <= np.flatnonzero(apart)[-1], ~np.isnan(before + after)
+    if not apart.any():
+        return strays
+    last = np.flatnonzero(apart)[-1]
+    chosen, is_inner = rank <= last, ~np.isnan(before + after)
+    # A large cohort has a few steep subjects by chance. They hardly add to the noise, as slips do.
+    weight = (excursion[chosen] ** 2).sum() / np.mean(np.minimum(size, rest[last]) ** 2)
+    if weight > min(len(size) / 10, 100):
         beside = np.roll(chosen & is_inner, 1) | np.roll(chosen & is_inner, -1)
         strays[seen] = chosen & (is_inner | ~beside)
     return strays
