@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -9,9 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import erfc, ndtri
+from jax.scipy.special import erfc, ndtr, ndtri
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+FAR = 1e3  # a deviate or a logit that stands for infinity
+LOGITS_PER_RANGE, LOGITS_PER_DEVIATE = 4.0, 1.7  # at mid-range
 
 
 class Cells(NamedTuple):
@@ -28,6 +31,17 @@ class Course(NamedTuple):
     progress: Array  # from 0 to 1
     form: Array  # (r, d) asymptotes or thresholds
     noise: Array  # (s, d) log of the noise, then its growth
+    shift: Array | None = None  # (v, d) on the unit scale, from covariates and the time since entry
+    offset: Array | None = None  # the part of that shift which is made outside a transform
+
+
+class Deviates(NamedTuple):
+    """The standard normal deviates that give some cells: one each, or an interval."""
+
+    value: Array  # or one end of the interval
+    side: Array  # 0 for one deviate, or else the way in which the interval lies from that end
+    far_end: Array
+    log_slope: Array  # of one deviate, by the cell's value
 
 
 @dataclass(frozen=True)
@@ -89,10 +103,10 @@ class Gaussian(Outcome):
         return 1 + self.growing
 
     def locate(self, course: Course) -> Array:
-        if not self.free_ends:
-            return course.progress
-        low, high = course.form[0], 1 + course.form[1]
-        return low + (high - low) * course.progress
+        mean = course.progress
+        if self.free_ends:
+            mean = course.form[0] + (1 + course.form[1] - course.form[0]) * mean
+        return mean if course.shift is None else mean + course.shift
 
     def typical(self, course: Course) -> Array:
         return self.locate(course)
@@ -125,11 +139,29 @@ class Gaussian(Outcome):
     def quantile(self, share: Array, course: Course) -> Array:
         return self.locate(course) + jnp.exp(self.log_spread(course)) * self.deviate(share)
 
+    def to_normal(self, cells: Cells, course: Course) -> Deviates:
+        deviate, log_slope = self.normalise(self.residual(cells, course))
+        zero = jnp.zeros(cells.value.shape)
+        side = zero + (cells.side if self.censored and cells.side is not None else 0)
+        return Deviates(
+            deviate, side, deviate + side * FAR, zero + log_slope - self.log_spread(course)
+        )
+
+    def from_normal(self, deviate: Array, course: Course) -> Array:
+        return self.locate(course) + self.normal_unit(course) * deviate
+
+    def normal_unit(self, course: Course) -> Array:
+        """About how far the location is from a value whose deviate is 1."""
+        return jnp.broadcast_to(jnp.exp(self.log_spread(course)), course.score.shape)
+
+    def normalise(self, residual: Array) -> tuple[Array, Array | float]:
+        return residual, 0.0
+
     def log_density(self, residual: Array) -> Array:
         return -0.5 * residual**2 - LOG_ROOT_TWO_PI
 
     def log_tail(self, residual: Array) -> Array:
-        return _log_normal_tail(residual)
+        return log_normal_tail(residual)
 
     def weight(self, residual: Array) -> Array | float:
         return 1.0
@@ -138,7 +170,7 @@ class Gaussian(Outcome):
         return ndtri(share)
 
 
-def _log_normal_tail(x: Array) -> Array:
+def log_normal_tail(x: Array) -> Array:
     """log P(X > x), with one logarithm where `log_ndtr` takes three."""
     near, far = jnp.minimum(x, 12), jnp.maximum(x, 12)
     mills = (1 - (1 - 3 / far**2) / far**2) / (far * math.sqrt(2 * math.pi))
@@ -151,6 +183,14 @@ class Student(Gaussian):
     """Student's t with four degrees of freedom, whose tail and quantiles have closed forms."""
 
     name = "student"
+
+    def normalise(self, residual: Array) -> tuple[Array, Array]:
+        deviate = _mirrored(lambda x: jnp.exp(self.log_tail(x)), residual)
+        return deviate, self.log_density(residual) - super().log_density(deviate)
+
+    def from_normal(self, deviate: Array, course: Course) -> Array:
+        tail = self.deviate(ndtr(-jnp.abs(deviate)))
+        return super().from_normal(-jnp.sign(deviate) * tail, course)
 
     def log_density(self, residual: Array) -> Array:
         return math.log(3 / 8) - 2.5 * jnp.log(1 + residual**2 / 4)
@@ -188,14 +228,17 @@ class Ordinal(Outcome):
     def _level(self, cells: Cells) -> Array:
         return jnp.round(cells.value * (self.n_levels - 1)).astype(int)
 
+    def _edges(self, level: Array, course: Course) -> tuple[Array, Array]:
+        edges = jnp.pad(self.thresholds(course), ((1, 1), (0, 0)), constant_values=((-FAR, FAR),))
+        feature = np.arange(edges.shape[1])
+        return edges[level, feature], edges[level + 1, feature]
+
     def _margins(self, level: Array, course: Course) -> list[Array]:
         """How far the score is inside each of a level's thresholds, and then their gap."""
         if self.n_levels == 2:
-            return [(2 * level - 1) * course.score]
-        edges = jnp.pad(self.thresholds(course), ((1, 1), (0, 0)), constant_values=((-1e3, 1e3),))
-        feature = np.arange(edges.shape[1])
-        low, high = edges[level, feature], edges[level + 1, feature]
-        return [course.score - low, high - course.score, high - low]
+            return [(2 * level - 1) * self.locate(course)]
+        low, high = self._edges(level, course)
+        return [self.locate(course) - low, high - self.locate(course), high - low]
 
     def _log_level(self, level: Array, course: Course) -> Array:
         margins = self._margins(level, course)
@@ -209,7 +252,27 @@ class Ordinal(Outcome):
         return self._log_level(jnp.arange(self.n_levels)[:, None, None], course)
 
     def locate(self, course: Course) -> Array:
-        return course.score
+        return (
+            course.score if course.shift is None else course.score + LOGITS_PER_RANGE * course.shift
+        )
+
+    def normal_edges(self, course: Course) -> Array:
+        """The normal deviates (levels + 1, v, d) that part the levels."""
+        inner = _logit_to_normal(self.thresholds(course)[:, None] - self.locate(course))
+        return jnp.pad(inner, ((1, 1), (0, 0), (0, 0)), constant_values=((-FAR, FAR),))
+
+    def to_normal(self, cells: Cells, course: Course) -> Deviates:
+        level = self._level(cells)
+        low, high = (x - self.locate(course) for x in self._edges(level, course))
+        low = jnp.where(level > 0, _logit_to_normal(low), -FAR)
+        high = jnp.where(level < self.n_levels - 1, _logit_to_normal(high), FAR)
+        return Deviates(low, jnp.ones(low.shape), high, jnp.zeros(low.shape))
+
+    def from_normal(self, deviate: Array, course: Course) -> Array:
+        return (deviate > self.normal_edges(course)[1:-1]).mean(0, dtype=deviate.dtype)
+
+    def normal_unit(self, course: Course) -> Array:
+        return jnp.full_like(course.score, LOGITS_PER_DEVIATE)
 
     def coordinates(self, cells: Cells, course: Course) -> Array:
         return jnp.stack(self._margins(self._level(cells), course))
@@ -220,12 +283,22 @@ class Ordinal(Outcome):
         return odds / (1 + np.array([1, 1, -1])[: len(odds), None, None] * odds) ** 2
 
     def quantile(self, share: Array, course: Course) -> Array:
-        latent = course.score + jnp.log(share / (1 - share))
+        latent = self.locate(course) + jnp.log(share / (1 - share))
         return (latent > self.thresholds(course)[:, None]).mean(0, dtype=latent.dtype)
 
     def typical(self, course: Course) -> Array:
         """The mean level."""
-        return jax.nn.sigmoid(course.score - self.thresholds(course)[:, None]).mean(0)
+        return jax.nn.sigmoid(self.locate(course) - self.thresholds(course)[:, None]).mean(0)
+
+
+def _logit_to_normal(logit: Array) -> Array:
+    return _mirrored(lambda x: jax.nn.sigmoid(-jnp.minimum(x, 60)), logit)
+
+
+def _mirrored(tail: Callable[[Array], Array], x: Array) -> Array:
+    """The normal deviate of a symmetric law's x, from its upper tail, which keeps its digits."""
+    sign = jnp.where(x < 0, -1, 1)
+    return -sign * ndtri(tail(sign * x))
 
 
 def _log_sigmoids(terms: list[Array]) -> Array:

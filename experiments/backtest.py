@@ -66,6 +66,7 @@ def compare(cohort: Cohort, iterations: int | None) -> tuple[dcm.Backtest, list[
     """Scores where there is a last value to carry forward. `iterations` are Leaspy's."""
     table, options, events = cohort
     settings: dict[str, Any] = options | {"first": FIRST, "time": table.columns[1], "quiet": True}
+    settings["allow"] = "none"  # the model that Leaspy has
     results = [dcm.backtest(table, **settings)]
     parts = [results[0].forecasts]
     if events is not None:

@@ -66,7 +66,7 @@ def one_cohort(subjects: int, truth: list[dict[str, Any]], seed: int) -> pd.Data
     scale = {"features": FEATURES, "best": [0] * 4, "worst": [1] * 4}
     visits = dcm.load(scale | {"subtypes": truth}).simulate(subjects, seed, visits=5, interval=1)
     options = {"ranges": (0, 1), "outcome": "gaussian", "sources": 2, "quiet": True}
-    model = dcm.fit(visits, subtypes=len(truth), seed=seed, **options).model
+    model = dcm.fit(visits, subtypes=len(truth), seed=seed, allow="none", **options).model
     table = dcm.uncertainty(model, visits).query("parameter != 'order'")
     turned = facing(truth, model.to_dict()["subtypes"])
     true = np.array([true_value(turned, row) for row in table.itertuples()])

@@ -14,7 +14,13 @@ from experiments.metric_direct import draw_curves
 # Values (..., d) at stages (...) in years and sources (..., q).
 Surface = Callable[[np.ndarray, np.ndarray], np.ndarray]
 T0, SIGMA_TAU, SIGMA_XI, NOISE = 70.0, 15.0, 0.5, 0.02
-FIT = {"ranges": (0, 1), "outcome": "gaussian", "single_noise": True, "quiet": True}
+FIT = {
+    "allow": "none",
+    "ranges": (0, 1),
+    "outcome": "gaussian",
+    "single_noise": True,
+    "quiet": True,
+}
 PAPER = {"geometry": "learned", "kernel": "paper", "delta": 0.2}
 ENGINEERING_SEED = 99
 

@@ -13,7 +13,14 @@ def compare(visits: pd.DataFrame, **options: object) -> dict[str, float]:
     """Fit half of the subjects, and score the others."""
     is_new, found = pd.factorize(visits.id)[0] % 2 == 1, {}
     for geometry in ("logistic", "shaped"):
-        fit = dcm.fit(visits[~is_new], geometry=geometry, outcome="gaussian", quiet=True, **options)
+        fit = dcm.fit(
+            visits[~is_new],
+            geometry=geometry,
+            outcome="gaussian",
+            allow="none",
+            quiet=True,
+            **options,
+        )
         found[geometry] = fit.model.score(visits[is_new])["log_likelihood"] / len(fit.subjects)
     found["loss"] = found["logistic"] - found["shaped"]
     return {"subjects": len(fit.subjects)} | {name: round(x, 3) for name, x in found.items()}

@@ -48,7 +48,12 @@ class Cohort(NamedTuple):
         return (values[2:] - values[0]) / (values[1] - values[0])
 
     def fit(self, visits: pd.DataFrame, geometry: str) -> dcm.Fit:
-        reading = {"ranges": self.ranges, "log": self.log, "keep_extremes": self.features}
+        reading = {
+            "ranges": self.ranges,
+            "log": self.log,
+            "keep_extremes": self.features,
+            "allow": "none",
+        }
         return dcm.fit(
             visits, geometry=geometry, sources=2, outcome="gaussian", quiet=True, **reading
         )

@@ -111,7 +111,13 @@ def main() -> None:
     left_out, visits = (source.visits[source.visits["left_out"] == x] for x in (True, False))
     cases = source.visits.groupby("id")["case"].first()
     ranges = {name: ends for name, ends in source.ranges.items() if ends}
-    reading = {"id": "id", "time": "age", "features": list(source.ranges), "ranges": ranges}
+    reading = {
+        "id": "id",
+        "time": "age",
+        "features": list(source.ranges),
+        "ranges": ranges,
+        "allow": "none",
+    }
     options: dict[str, Any] = reading | {"sources": 2, "outcome": "gaussian"}
     if page.quick:
         options |= {"iterations": 50, "tries": 1}

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import dcm
 
 SIGMA_TAU, SIGMA_XI, NOISE = 2.0, 0.1, 0.01
-PLAIN: dict[str, Any] = {"ranges": (0, 1), "outcome": "gaussian"}
+PLAIN: dict[str, Any] = {"allow": "none", "ranges": (0, 1), "outcome": "gaussian"}
 
 
 class Simulated(NamedTuple):

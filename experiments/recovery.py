@@ -18,7 +18,13 @@ LEVEL, RATE, SHIFT = (
     np.array([0.2, -0.55, 0.2]),
 )
 NAMES = ["a", "b", "c"]
-PLAIN: dict[str, Any] = {"features": NAMES, "ranges": (0, 1), "sources": 1, "quiet": True}
+PLAIN: dict[str, Any] = {
+    "allow": "none",
+    "features": NAMES,
+    "ranges": (0, 1),
+    "sources": 1,
+    "quiet": True,
+}
 Errors = dict[str, float]
 
 

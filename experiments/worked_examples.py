@@ -32,6 +32,7 @@ def folds(ids: pd.Series) -> pd.Series:
 
 def paquid(data: Path) -> Blocks:
     options: dict[str, Any] = {
+        "allow": "none",
         "features": "MMSE,BVRT,IST,HIER",
         "ranges": {"MMSE": (30, 0), "BVRT": (15, 0), "IST": (40, 0)},
         "covariates": "CEP,male",
@@ -82,6 +83,7 @@ def pbcseq(data: Path) -> Blocks:
     )
     people, fold = table.groupby("id").first(), folds(table.id)
     options: dict[str, Any] = {
+        "allow": "none",
         "features": LIVER,
         "log": "bili,protime",
         "covariates": "age_entry",
@@ -125,7 +127,7 @@ def smocc(data: Path) -> Blocks:
     names = table.filter(like="ddi").columns.tolist()
     table = table.dropna(subset=names, how="all").sort_values(["id", "age"])
     train, test = table[folds(table.id) > 0], table[folds(table.id) == 0]
-    fit = dcm.fit(train, features=names, ranges=(0, 1), sources=2, quiet=True)
+    fit = dcm.fit(train, features=names, ranges=(0, 1), sources=2, allow="none", quiet=True)
     regressions = {
         name: LogisticRegression(C=1e6, max_iter=1000).fit(seen[["age"]] / 100, seen[name])
         for name in names

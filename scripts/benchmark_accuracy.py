@@ -47,7 +47,7 @@ def paquid(run: Study, seeds: range) -> list[float]:
     table, tops = pd.read_csv(run.shared / "data/paquid.csv"), {"MMSE": 30, "BVRT": 15, "IST": 40}
     table = table[["id", "age"]].join(1 - table[list(tops)] / pd.Series(tops))
     table = table.dropna(subset=list(tops), how="all")
-    fits = (dcm.fit(table, sources=2, seed=seed, **PLAIN) for seed in seeds)
+    fits = (dcm.fit(table, sources=2, seed=seed, allow="none", **PLAIN) for seed in seeds)
     return [referee.score(table, x.model.to_dict()).log_likelihood.sum() for x in fits]
 
 

@@ -37,7 +37,7 @@ def float64():
 @pytest.fixture(scope="session")
 def options():
     """One model for all these tests, so that they share compiled programs."""
-    return {"ranges": RANGES, "outcome": "gaussian", "sources": 1, "quiet": True}
+    return {"ranges": RANGES, "outcome": "gaussian", "sources": 1, "allow": "none", "quiet": True}
 
 
 @pytest.fixture(scope="session")
@@ -84,7 +84,7 @@ def file(cohort, tmp_path):
 @pytest.fixture(scope="session")
 def flags():
     ranges = [f"--range={name}={best}:{worst}" for name, (best, worst) in RANGES.items()]
-    return [*ranges, "--outcome=gaussian", "--sources=1", "--quiet"]
+    return [*ranges, "--outcome=gaussian", "--sources=1", "--allow=none", "--quiet"]
 
 
 @pytest.fixture(scope="session")
@@ -126,6 +126,7 @@ def rich(visits):
         outcome={"memory": "censored", "language": "student", "dependence": "ordinal"},
         covariates="carrier",
         event="end,died",
+        allow="none",
         sources=1,
         quiet=True,
     )
@@ -147,7 +148,8 @@ def mixed():
         died=rng.integers(2, size=90)[subject],
     ).drop(columns=["language", "mobility", "dependence"])
     options = {"log": "marker", "covariates": "site", "event": "end,died", "sources": 1}
-    return table, options | {"ranges": {"memory": (28, 0)}, "iterations": 30, "quiet": True}
+    options |= {"ranges": {"memory": (28, 0)}, "allow": "none"}
+    return table, options | {"iterations": 30, "quiet": True}
 
 
 @pytest.fixture(scope="session")

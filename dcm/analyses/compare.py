@@ -68,13 +68,14 @@ def check_task(task: Task) -> None:
     search_for(replace(task, options=replace(task.options, delta=None)))
 
 
-def criteria(task: Task) -> pd.DataFrame:
-    """For each number of subtypes, the row of its best number of sources."""
+def criteria(task: Task) -> tuple[Task, pd.DataFrame]:
+    """The task with its parts settled, and each number of subtypes with its best sources."""
     result = fit_task(task)
     table = pd.DataFrame(result.summary["selection"])
     table = table.loc[table.groupby("subtypes")["bic"].idxmin()]
     table.insert(0, "geometry", name_of(result.model.record.geometry))
-    return table
+    options = replace(task.options, allow=result.summary["allowed"] or task.options.allow)
+    return replace(task, options=options), table
 
 
 def held_out(task: Task, models: pd.DataFrame, left_out: np.ndarray) -> np.ndarray:
@@ -103,15 +104,15 @@ def compare_tasks(tasks: list[Task], n_folds: int) -> pd.DataFrame:
     """The tasks have the same visits, and a geometry each."""
     for task in tasks:
         check_task(task)
-    tables = list(side_by_side([partial(criteria, task) for task in tasks], "Geometries"))
-    table = pd.concat(tables, ignore_index=True)
+    settled = list(side_by_side([partial(criteria, task) for task in tasks], "Geometries"))
+    table = pd.concat((rows for _, rows in settled), ignore_index=True)
     if not n_folds:
         return table
     visits = tasks[0].visits
     folds = assign_folds(visits, is_later(visits, 1), n_folds, tasks[0].options.seed)
     jobs = [
         partial(held_out, task, models, folds == fold)
-        for task, models in zip(tasks, tables, strict=True)
+        for task, models in settled
         for fold in range(n_folds)
     ]
     parts = list(side_by_side(jobs, "Folds"))

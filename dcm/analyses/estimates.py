@@ -6,8 +6,10 @@ import numpy as np
 from jax import Array
 
 from dcm.analyses.fitted import Fitted
+from dcm.analyses.parts import part_estimates
 from dcm.core.effects import ONSET, SOURCES, STAGE, XI
 from dcm.core.likelihood import Likelihood, Subtype
+from dcm.core.transform import untransform
 from dcm.options.fitting import name_of
 from dcm.outcomes import Gaussian
 from dcm.runtime.compiler import compiled
@@ -25,6 +27,8 @@ def asymptotes(fitted: Fitted) -> np.ndarray:
     ends = np.array([[0.0], [1.0]]) + np.zeros(len(fitted.schema.features))
     if (has_ends := fitted.likelihood.residuals.has_ends).any():
         ends[:, has_ends] += fitted.parameters.form[0, has_ends, :2].T
+    if "transform" in fitted.parts:
+        ends = compiled(untransform)(fitted.parameters.transform[0].T, ends)
     return fitted.schema.from_unit(ends)
 
 
@@ -47,7 +51,7 @@ def estimates(fitted: Fitted) -> list[dict[str, np.ndarray]]:
             "sigma_xi": np.exp(prior.log_sigma[XI]),
             "noise_std": np.exp(subtype.noise[:, 0]) * widths * noisy,
         }
-        if subtype.noise.shape[1] > 1:
+        if fitted.parameters.noise.shape[2] > 1:
             own["noise_ratio"] = np.exp(2 * subtype.noise[:, 1])
         if schema.terms:
             scales = np.array([term.scale for term in schema.terms])
@@ -61,7 +65,7 @@ def estimates(fitted: Fitted) -> list[dict[str, np.ndarray]]:
             own["hazard_slope"] = np.exp(prior.hazard[:, 1]) / unit
             own["hazard_bend"] = np.exp(prior.hazard[:, 2]) * unit
             own["hazard_xi"], own["hazard_sources"] = prior.hazard[:, 3], prior.hazard[:, 4:]
-        found.append(own)
+        found.append(own | part_estimates(fitted, subtype))
     return found
 
 
@@ -96,13 +100,10 @@ def document(fitted: Fitted) -> dict[str, Any]:
         if feature.log or outcome not in (Gaussian(True), Gaussian(False))
     }
     more = {
+        "allowed": fitted.parts,
         "outcomes": outcomes,
         "thresholds": {name: edges.tolist() for name, edges in thresholds(fitted).items()},
-        "covariates": [term_name(term.column, term.level) for term in schema.terms],
+        "covariates": [term.name for term in schema.terms],
         "causes": list(schema.event.causes) if schema.event else [],
     }
     return found | {name: value for name, value in more.items() if value}
-
-
-def term_name(column: str, level: str | None) -> str:
-    return column if level is None else f"{column}={level}"

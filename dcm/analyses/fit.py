@@ -1,6 +1,7 @@
 """Fit a model to a table, and sum the fit up."""
 
 __lazy_modules__ = [
+    "dcm.analyses.fitted",
     "dcm.analyses.notes",
     "dcm.analyses.personalize",
     "dcm.inference.posterior",
@@ -21,10 +22,11 @@ import pandas as pd
 
 from dcm import __version__
 from dcm.analyses.check import bullets
+from dcm.analyses.fitted import Fitted
 from dcm.analyses.model import Model
 from dcm.analyses.notes import feature_notes, search_notes, subtype_notes
 from dcm.analyses.personalize import log_likelihood, subjects_table
-from dcm.analyses.task import Task, make_task, search_for, to_fitted
+from dcm.analyses.task import Task, make_task, settle, to_fitted
 from dcm.errors import InputError
 from dcm.inference.posterior import Posterior
 from dcm.options.fitting import plain
@@ -116,8 +118,9 @@ def fit_task(task: Task) -> Fit:
 
 
 def _fit(task: Task) -> Fit:
-    best = (search := search_for(task)).best()
-    fitted, visits = to_fitted(task, best), task.visits
+    settled, search, best = settle(task)
+    fitted, visits = to_fitted(settled, best), task.visits
+    fitted = Fitted(replace(fitted.record, settings=task.settings))
     posterior = fitted.infer(visits)
     figures, offset = log_likelihood(visits, posterior), float(np.sort(visits.log_jacobian).sum())
     compared = [best, *(x for x in search.compared if x is not best and x.bic < np.inf)]
@@ -136,6 +139,7 @@ def _fit(task: Task) -> Fit:
         **figures,
         "bic": best.bic_at(figures["log_likelihood"]),
         "converged": bool(best.converged),
+        "allowed": fitted.parts,
         "n_iterations": len(best.trace),
         "notes": [*notes, *visits.notes],
         "selection": selection,

@@ -3,31 +3,32 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from dcm import core
-from dcm.core.cohort import take
+from dcm.core.correlated import Correlated
 from dcm.core.curves import Points, typical
 from dcm.core.likelihood import Likelihood, Subtype
 from dcm.core.residuals import Independent
 from dcm.errors import InputError
 from dcm.geometry import Geometry
 from dcm.inference.panel import Panel
+from dcm.inference.points import at_last_visits, evaluate
 from dcm.inference.posterior import Posterior, infer, resolve
-from dcm.options.fitting import split
+from dcm.options.fitting import PARTS, split
 from dcm.options.reading import Reading
 from dcm.outcomes import Gaussian, Ordinal, Outcome, Student
-from dcm.runtime.compiler import compiled
 from dcm.runtime.progress import note
+from dcm.search.structure import PART_OF
 from dcm.store import Record
 from dcm.tables import Data, Feature, Schema, Visits, read_new_visits
 from dcm.tables.wording import listed
 
 OWN_SHAPE_FROM = 30_000  # visits, from which a well-filled batch repays its compilation
 MOST_PADDING = 8  # times the visits of a batch, past which the fit's shape is too wasteful
-FEW_POINTS, VALUES_PER_CALL = 512, 2**17  # the two sizes in which points are evaluated
 
 
 def free_ends(feature: Feature) -> tuple[bool, bool]:
@@ -37,7 +38,11 @@ def free_ends(feature: Feature) -> tuple[bool, bool]:
 
 
 def make_likelihood(
-    schema: Schema, geometry: Geometry, given: Mapping[str, Outcome], side: np.ndarray | None
+    schema: Schema,
+    geometry: Geometry,
+    given: Mapping[str, Outcome],
+    side: np.ndarray | None,
+    n_regressors: int = 0,
 ) -> Likelihood:
     """`given` has the outcomes that came as objects, and `side` tells the censored cells."""
     has_ends = geometry.has_asymptotes and any(
@@ -53,14 +58,26 @@ def make_likelihood(
         kind = Student if feature.outcome == "student" else Gaussian
         return kind(has_ends, feature.is_growing, is_censored)
 
-    return Likelihood(geometry, Independent(tuple(outcome(*x) for x in enumerate(schema.features))))
+    kind = Correlated if n_regressors > len(schema.terms) else Independent
+    outcomes = tuple(outcome(*x) for x in enumerate(schema.features))
+    return Likelihood(geometry, kind(outcomes, n_regressors))
 
 
 def to_panel(visits: Visits, origin: float, unit: float, truncated: bool) -> Panel:
     events = None if visits.events is None else (visits.events - [origin, 0]) / [unit, 1]
     times, values = (visits.times - origin) / unit, np.ascontiguousarray(visits.values)
     arrays = visits.subject, times, values, visits.side, visits.covariates, events
-    return Panel(*arrays, truncated, origin, unit)
+    return Panel(*arrays, truncated, origin, unit, visits.varying)
+
+
+def check_constant(visits: Visits, has_levels: bool) -> None:
+    if visits.varying is not None and not has_levels:
+        changes = (visits.varying != visits.covariates[visits.subject]).any(0)
+        names = dict.fromkeys(term.column for term in compress(visits.schema.terms, changes))
+        raise InputError(
+            f"{listed(names)} changes within a subject, which the papers' model does not allow. "
+            "Give each subject one value, or fit with --allow auto."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +100,13 @@ class Fitted:
     def model(self, side: np.ndarray | None = None) -> core.Model:
         """For visits with these censored cells."""
         record = self.record
-        likelihood = make_likelihood(self.schema, record.geometry, record.outcomes, side)
+        likelihood = make_likelihood(
+            self.schema,
+            record.geometry,
+            record.outcomes,
+            side,
+            record.parameters.regression.shape[2],
+        )
         return core.Model(likelihood, record.parameters, record.free)
 
     @cached_property
@@ -98,6 +121,15 @@ class Fitted:
                 "larger --smoothness or --delta, or with --geometry shaped."
             )
         return found
+
+    @property
+    def parts(self) -> list[str]:
+        """Those in use beyond the papers' model."""
+        free = self.record.free
+        used = {part for part, own in zip(PART_OF, free.residual[0].T, strict=False) if own.any()}
+        used |= {name for name in ("transform", "skew") if getattr(free, name).any()}
+        used |= {"entry"} if free.regression[..., len(self.schema.terms) :].any() else set()
+        return [part for part in PARTS if part in used]
 
     @property
     def truncated(self) -> bool:
@@ -119,6 +151,7 @@ class Fitted:
 
     def read(self, data: Data, options: dict[str, Any], keep_empty: bool = False) -> Visits:
         found = read_new_visits(data, self.schema, *split(options, Reading), keep_empty=keep_empty)
+        check_constant(found, has_levels=bool(self.parameters.regression.size))
         note(found.notes)
         return found
 
@@ -135,7 +168,15 @@ class Fitted:
             return np.stack([within(f, f.from_unit(x).clip(max=1e300)) for f, x in columns], -1)
 
     def panel(self, visits: Visits) -> Panel:
-        return to_panel(visits, self.record.origin, self.record.unit, self.truncated)
+        return self.completed(
+            to_panel(visits, self.record.origin, self.record.unit, self.truncated)
+        )
+
+    def completed(self, panel: Panel) -> Panel:
+        """With whatever regressors the model reads."""
+        if not self.parameters.regression.size:
+            return panel
+        return replace(panel, unit=self.record.unit).with_regressors(self.record.entry_times)
 
     def shape(self, panel: Panel) -> tuple[int, int]:
         """That of the fit where it serves, as its program may be compiled already."""
@@ -153,16 +194,12 @@ class Fitted:
         return posterior
 
     def evaluate(self, function: Callable[..., Any], points: Points, *more: Any) -> np.ndarray:
-        """Call a function of `dcm.core.curves` on pieces of one size, so that it compiles once."""
-        n, most = len(points.z), VALUES_PER_CALL >> len(self.schema.features).bit_length()
-        size, parts = FEW_POINTS if n <= MOST_PADDING * FEW_POINTS else max(FEW_POINTS, most), []
-        for first in range(0, n, size):
-            rows = (
-                slice(first, first + size) if first + size <= n else np.r_[first : first + size] % n
-            )
-            piece = take((points, *more), rows)
-            parts.append(compiled(function)(self.likelihood, self.subtypes, *piece))
-        return np.concatenate(parts)[:n]
+        return evaluate(function, self.likelihood, self.subtypes, points, *more)
+
+    def foreseen(self, histories: Panel, subtype: np.ndarray, effects: np.ndarray) -> Points:
+        """The points at the ends of `Panel.histories`, for draws of their subjects."""
+        likelihood, panel = self.model(histories.side).likelihood, self.completed(histories)
+        return at_last_visits(likelihood, self.subtypes, panel, subtype, effects)
 
     def curves(self, subtype: Any, effects: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Noise-free curves (..., d) on the unit scale, in the core's time."""

@@ -10,6 +10,7 @@ import pandas as pd
 
 from dcm.analyses.fitted import Fitted
 from dcm.analyses.scores import crps
+from dcm.core.cohort import take
 from dcm.core.curves import Points, incidence, level_chances, observe
 from dcm.errors import InputError
 from dcm.inference.posterior import systematic
@@ -28,6 +29,8 @@ SHARES = (np.arange(N_DRAWS) * 633 % N_DRAWS + 0.5) / N_DRAWS
 FEW = slice(32, None, 64)  # of the draws, which place a subject's curve well enough
 # A value departs from its curve past this quantile of the noise, and wholly so a quarter further.
 FAR_SHARE, RAMP = 0.9999, 0.25
+# A subject's own spread can explain any value. It is not trusted to, beyond all that was fitted.
+BEYOND_SHARE = 0.9
 LONE = 1 / 3  # the chance that a departure lasts, if the value before it showed none
 
 
@@ -38,8 +41,8 @@ class Draws(NamedTuple):
     subtype: np.ndarray  # (r, draws)
     effects: np.ndarray  # (r, draws, m)
 
-    def at(self, times: np.ndarray, some: slice = slice(None)) -> Points:
-        return Points.at(self.subtype[:, some], self.effects[:, some], times[:, None])
+    def at(self, times: np.ndarray) -> Points:
+        return Points.at(self.subtype, self.effects, times[:, None])
 
     def of(self, rows: np.ndarray, subject: np.ndarray) -> "Draws":
         """For rows about these subjects."""
@@ -106,6 +109,7 @@ def forecast_columns(
     Given the `observed` values, the whole distribution is scored against them.
     """
     names, event, clock = fitted.schema.names, fitted.schema.event, fitted.to_core(times)
+    panel = fitted.panel(visits)
 
     def columns_of(draws: Draws, shift: np.ndarray, chance: np.ndarray) -> dict[str, np.ndarray]:
         risks: dict[str, np.ndarray] = {}
@@ -116,9 +120,11 @@ def forecast_columns(
             risks |= zip(labels, chances.mean(1).T[..., None], strict=True)
             if fitted.record.design.terminal:
                 draws = _surviving(draws, 1 - chances.sum(-1))
-        values = _sample(fitted, draws, clock[draws.rows], shift, chance)
+        histories = panel.histories(subject[draws.rows], clock[draws.rows])
+        points = fitted.foreseen(histories, draws.subtype, draws.effects)
+        values = _sample(fitted, points, shift, chance)
         score = {} if observed is None else {"crps": crps(values, observed[draws.rows])}
-        return _summarise(fitted, draws, clock[draws.rows], values) | risks | score
+        return _summarise(fitted, points, values) | risks | score
 
     table: dict[str, np.ndarray] = {}
     for chunk in draw(fitted, visits, np.unique(subject)):
@@ -145,13 +151,17 @@ def _departures(
     """
     own, d = visits.take(draws.rows), visits.values.shape[1]
     few = Draws(draws.rows, draws.subtype[:, FEW], draws.effects[:, FEW])
-    points = few.of(own.subject, draws.rows[own.subject]).at(fitted.to_core(own.times))
+    histories = fitted.panel(own).histories(own.subject, fitted.to_core(own.times))
+    points = fitted.foreseen(histories, *few.of(own.subject, draws.rows[own.subject])[1:])
 
     def quantile(share: float) -> np.ndarray:
         found: Any = fitted.evaluate(observe, points, np.full((len(points.z), 1), share))
         return np.median(found.reshape(len(own.times), -1, d), 1)
 
     low, high = quantile(1 - FAR_SHARE), quantile(FAR_SHARE)
+    if "spread" in fitted.parts and (beyond := _is_beyond(fitted, own.values)).any():
+        low = np.where(beyond, quantile(1 - BEYOND_SHARE), low)
+        high = np.where(beyond, quantile(BEYOND_SHARE), high)
     shift = own.values - (low + high) / 2
     counts = np.array([not feature.levels for feature in fitted.schema.features])
     counts = counts if own.side is None else counts & (own.side * shift >= 0)
@@ -164,6 +174,14 @@ def _departures(
     whose = draws.rows[own.subject]
     latest = np.searchsorted(whose + 1j * own.times, subject + 1j * times, "right") - 1
     return np.stack(np.hsplit(known[np.maximum(latest, np.searchsorted(whose, subject))], 2))
+
+
+def _is_beyond(fitted: Fitted, values: np.ndarray) -> np.ndarray:
+    """Whether each value is outside those of the fitted cohort, and no expected outlier."""
+    features = fitted.schema.features
+    ends = np.sort([f.to_unit(np.array([f.low, f.high], float)) for f in features])
+    is_robust = np.array([f.outcome == "student" for f in features])
+    return ((values < ends[:, 0]) | (values > ends[:, 1])) & ~is_robust
 
 
 def _incidence(fitted: Fitted, draws: Draws, events: np.ndarray, until: np.ndarray) -> np.ndarray:
@@ -183,20 +201,16 @@ def _surviving(draws: Draws, alive: np.ndarray) -> Draws:
     return Draws(draws.rows, draws.subtype[chosen], draws.effects[chosen])
 
 
-def _sample(
-    fitted: Fitted, draws: Draws, times: np.ndarray, shift: np.ndarray, chance: np.ndarray
-) -> np.ndarray:
+def _sample(fitted: Fitted, points: Points, shift: np.ndarray, chance: np.ndarray) -> np.ndarray:
     """Sorted new observations (r, d, draws), in the user's units."""
-    values = fitted.evaluate(observe, draws.at(times), np.tile(SHARES, len(times))[:, None])
-    values = values.reshape(len(times), N_DRAWS, -1)
+    values = fitted.evaluate(observe, points, np.tile(SHARES, len(shift))[:, None])
+    values = values.reshape(len(shift), N_DRAWS, -1)
     if chance.any():
         values += shift[:, None] * (SHARES[:, None] * 13 % 1 < chance[:, None])
     return np.sort(np.ascontiguousarray(fitted.from_unit(values, Feature.possible).mT))
 
 
-def _summarise(
-    fitted: Fitted, draws: Draws, times: np.ndarray, values: np.ndarray
-) -> dict[str, np.ndarray]:
+def _summarise(fitted: Fitted, points: Points, values: np.ndarray) -> dict[str, np.ndarray]:
     """Columns (r, d) of the forecasts, given the draws' `_sample`."""
     columns, features = {"mean": values.mean(-1)}, fitted.schema.features
     for name, share in QUANTILES.items():
@@ -208,8 +222,8 @@ def _summarise(
     if not any(feature.levels for feature in features):
         return columns
 
-    chances = fitted.evaluate(level_chances, draws.at(times, slice(None, None, 4)))
-    chances = chances.reshape(len(times), -1, *chances.shape[1:]).mean(1)
+    chances = fitted.evaluate(level_chances, take(points, slice(None, None, 4)))
+    chances = chances.reshape(len(values), -1, *chances.shape[1:]).mean(1)
     for level in sorted({level for feature in features for level in feature.levels}):
         columns[f"p_{number(level)}"] = np.zeros_like(columns["mean"])
     for k, feature in enumerate(features):

@@ -1,5 +1,6 @@
 """Everything that a model estimates, as one labelled vector in the user's units."""
 
+import re
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -7,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dcm.analyses.estimates import asymptotes, estimates, term_name, thresholds
+from dcm.analyses.estimates import asymptotes, estimates, thresholds
 from dcm.analyses.fitted import Fitted
 from dcm.analyses.personalize import effect_names
 from dcm.analyses.stage import Threshold, crossing_times
 from dcm.tables.wording import number
 
-BY_FEATURE = ("p0", "v0", "mixing_matrix", "noise_std", "noise_ratio", "best", "worst")
+BY_FEATURE = "p0|v0|mixing_matrix|best|worst|effect_on_level|(noise|level|drift|pace|entry)_.*"
 BY_SOURCE = ("mixing_matrix", "effect_on_sources", "hazard_sources")
 
 
@@ -31,7 +32,8 @@ def _blocks(fitted: Fitted, milestones: list[Threshold]) -> Iterator[_Block]:
     edges, features = thresholds(fitted), fitted.schema.features
     crossings = crossing_times(fitted, milestones)
     for c, own in enumerate(estimates(fitted)):
-        yield from (_Block(name, c, x) for name, x in (own | ends).items())
+        for name, x in (own | ends).items():
+            yield _Block(name, c, x.T if name == "effect_on_level" else x)
         for feature in (feature for feature in features if feature.name in edges):
             levels = tuple(map(number, feature.levels[1:]))
             yield _Block("thresholds", c, edges[feature.name], feature.name, levels)
@@ -49,11 +51,13 @@ def labels(fitted: Fitted, milestones: list[Threshold]) -> pd.DataFrame:
     for name, c, _, feature, terms in _blocks(fitted, milestones):
         axes = [list(terms)] * bool(terms)
         if name.startswith("effect_on"):
-            axes.append([term_name(term.column, term.level) for term in schema.terms])
+            axes.append([term.name for term in schema.terms])
         if "hazard" in name and schema.event:
             axes.append([f"{schema.event.status}={cause}" for cause in schema.event.causes])
         if name in BY_SOURCE:
             axes.append(effect_names(fitted.parameters.n_sources)[2:])
-        for own, *term in product(schema.names if name in BY_FEATURE else [feature], *axes):
+        for own, *term in product(
+            schema.names if re.fullmatch(BY_FEATURE, name) else [feature], *axes
+        ):
             rows.append((name, c + 1, own, ", ".join(term)))
     return pd.DataFrame(rows, columns=["parameter", "subtype", "feature", "term"])

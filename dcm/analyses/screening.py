@@ -6,7 +6,6 @@ import jax
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from dcm.analyses.estimates import term_name
 from dcm.analyses.fitted import Fitted
 from dcm.analyses.simulate import draw_covariates, draw_visits
 from dcm.core.cohort import take
@@ -28,6 +27,7 @@ class Pool(NamedTuple):
     """Eligible subjects, and how many were screened to find them."""
 
     people: People
+    covariates: np.ndarray
     start: np.ndarray  # (n,) the core's time of randomisation
     membership: np.ndarray  # (n, c) given the screening visits
     foreseen: np.ndarray  # (n,) the endpoint's expected worsening, given the screening visits
@@ -48,14 +48,13 @@ def screen(
             own = visits.take(some)
             start = fitted.to_core(own.times[own.last])
             foretold = _foretell(fitted, own, start, protocol.schedule[-1], endpoint)
-            parts.append((take(people, some), start, *foretold))
+            parts.append((take(people, some), own.covariates, start, *foretold))
     if n_eligible < FEWEST_ELIGIBLE:
         raise InputError(
             f"Only {n_eligible:,} of {rounds * POOL:,} simulated subjects are eligible, too few to "
             "plan with. Widen --entry."
         )
-    people, start, membership, foreseen = jax.tree.map(lambda *x: np.concatenate(x), *parts)
-    return Pool(people, start, membership, foreseen, rounds * POOL)
+    return Pool._make([*jax.tree.map(lambda *x: np.concatenate(x), *parts), rounds * POOL])
 
 
 def _plan(rng: np.random.Generator, fitted: Fitted, protocol: Protocol) -> Panel:
@@ -82,7 +81,7 @@ def _is_eligible(fitted: Fitted, visits: Visits, protocol: Protocol) -> np.ndarr
     last, terms = visits.last, fitted.schema.terms
     known = dict(zip(fitted.schema.names, fitted.from_unit(visits.values[last]).T, strict=True))
     for term, column in zip(terms, visits.covariates.T, strict=True):
-        known[term_name(term.column, term.level)] = term.centre + term.scale * column
+        known[term.name] = term.centre + term.scale * column
     eligible = np.full(len(last), True) if visits.events is None else visits.events[:, 1] == 0
     for name, (low, high) in (protocol.entry or {}).items():
         if name in known:

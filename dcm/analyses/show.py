@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dcm.analyses.estimates import estimates, term_name
+from dcm.analyses.estimates import estimates
 from dcm.analyses.fitted import Fitted
 from dcm.core.curves import Points, incidence
 from dcm.core.effects import ONSET
@@ -125,19 +125,66 @@ def covariate_sentences(fitted: Fitted, own: dict[str, np.ndarray], is_first: bo
         shift, pace = own["effect_on_tau"][j], np.exp(own["effect_on_xi"][j])
         who = f"For each unit of {term.column}"
         if term.level is not None:
-            who = f"With {term_name(term.column, term.level)} rather than {term.reference}"
+            who = f"With {term.name} rather than {term.reference}"
         elif (low := term.lower_code) is not None:
             who = f"With {term.column}={low + 1} rather than {low}"
         parts = [
             f"onset is {duration(fitted, abs(shift), 2)} {'later' if shift > 0 else 'earlier'}",
             f"progression is {rounded(100 * abs(pace - 1), 2)}% "
             + ("faster" if pace > 1 else "slower"),
-        ]
+        ] * bool(shift)
+        if "effect_on_level" in own:
+            parts += by_feature(fitted, own["effect_on_level"][j], "{} is shifted by {}")
         if not is_first:
             odds = rounded(np.exp(own["effect_on_log_odds"][j]))
             parts.append(f"the odds of this subtype against subtype 1 are multiplied by {odds}")
-        sentences.append(f"{who}, {listed(parts)}.")
+        sentences.append(f"{who}, {listed(parts, most=12)}.")
     return sentences
+
+
+def by_feature(fitted: Fitted, amounts: np.ndarray, form: str = "{1} in {0}") -> list[str]:
+    """The first features' amounts, which for some are in logits or on the log scale."""
+    names = (
+        ("the logit of " if f.levels else "log " * f.log) + f.name for f in fitted.schema.features
+    )
+    pairs = list(zip(names, amounts, strict=True))[:MOST_IN_ORDER]
+    return [form.format(name, rounded(amount, 2)) for name, amount in pairs]
+
+
+def part_sentences(fitted: Fitted, own: dict[str, np.ndarray]) -> list[str]:
+    """What the model found besides the course."""
+
+    def each(name: str) -> str:
+        return listed(by_feature(fitted, own[name]), len(own[name]), MOST_IN_ORDER)
+
+    def entry() -> str:
+        ways = np.array([feature.direction for feature in fitted.schema.features])
+        better = listed(
+            np.array(fitted.schema.names)[ways * own["entry_change"] < -own["noise_std"]]
+        )
+        gains = f" That is an improvement in {better}, as from practice, placebo or recovery."
+        text = f"After entry, and apart from the course, values change by {each('entry_change')}."
+        return text + gains * bool(better)
+
+    sentences = {
+        "spread": lambda: "Some subjects are noisier than others.",
+        "level": lambda: f"Subjects differ in level for life, with an SD of {each('level_std')}.",
+        "drift": lambda: (
+            f"Departures from a subject's curve persist for about "
+            f"{duration(fitted, float(np.median(own['drift_time'])), 2)}, with an SD of "
+            f"{each('drift_std')}."
+        ),
+        "entry": entry,
+        "paces": lambda: "Within a subject, each feature has a pace somewhat of its own.",
+        "skew": lambda: (
+            f"Onsets have a longer tail on the {'late' if own['skew_tau'] > 0 else 'early'} side, "
+            f"and paces on the {'fast' if own['skew_xi'] > 0 else 'slow'} side."
+        ),
+        "transform": lambda: (
+            "A step is not worth the same all along a scale, so each is transformed."
+        ),
+    }
+    return [sentences[part]() for part in fitted.parts]
 
 
 def typical_risks(fitted: Fitted, times: np.ndarray) -> np.ndarray:
@@ -183,6 +230,7 @@ def accounts(fitted: Fitted) -> list[Account]:
                 spread_sentence(fitted, own),
                 *covariate_sentences(fitted, own, c == 0),
                 *event_sentences(fitted, c),
+                *part_sentences(fitted, own) * (c == len(tables) - 1),
             ],
             table,
         )

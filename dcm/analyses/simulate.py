@@ -105,20 +105,20 @@ def draw_panel(rng: np.random.Generator, fitted: Fitted, plan: Panel) -> tuple[P
         rng.gumbel(size=(n, c)), rng.standard_normal((n, m)), rng.exponential(size=(n, e))
     )
     end = plan.last_times if plan.events is None else np.maximum(plan.last_times, plan.events[:, 0])
-    shares = rng.uniform(1e-12, 1, plan.values.shape)  # packed in the place of the values
+    shares = rng.uniform(1e-12, 1, plan.values.shape)
     ready, parts = (
-        replace(plan, values=shares, side=None, events=np.c_[end, 0 * end] if e else None),
+        replace(plan, side=None, events=np.c_[end, 0 * end] if e else None),
         [],
     )
-    for batch, slots in ready.pack().filled():
+    for batch, slots, rows in fitted.completed(ready).pack().filled():
         key = (
             rng.integers(2**32, size=2, dtype=np.uint32)
             if plan.truncated
             else np.zeros(2, np.uint32)
         )
-        given = batch, take(variates, slots), batch.values, key
+        given = batch, take(variates, slots), shares[rows], key
         drawn, people = compiled(realise)(fitted.likelihood, fitted.subtypes, *given)
-        parts.append((drawn.values[batch.observed[:, 0]], take(people, batch.present)))
+        parts.append((drawn.values[rows >= 0], take(people, batch.present)))
     values, people = jax.tree.map(lambda *x: np.concatenate(x), *parts)
     seen = (
         np.c_[np.minimum(people.event_time, end), people.cause * (people.event_time <= end)]
@@ -148,6 +148,7 @@ def draw_visits(rng: np.random.Generator, fitted: Fitted, plan: Panel) -> tuple[
         values,
         side=side if any(feature.bounds for feature in schema.features) else None,
         covariates=panel.subjects.design[:, 1:],
+        varying=panel.varying,
     )
     if panel.events is not None:
         events = np.c_[fitted.to_user(panel.events[:, 0]).round(10), panel.events[:, 1]]

@@ -8,6 +8,7 @@ __lazy_modules__ = [
     "dcm.core.clock",
     "dcm.core.curves",
     "dcm.core.effects",
+    "dcm.inference.panel",
     "dcm.runtime.compiler",
 ]
 
@@ -24,9 +25,10 @@ from dcm.analyses.model import Model, load
 from dcm.analyses.predict import QUANTILES, Draws, draw, in_pieces
 from dcm.core import Effects
 from dcm.core.clock import time_until
-from dcm.core.curves import Points, crossing_stage
+from dcm.core.curves import Points, crossing_stage, observe, typical
 from dcm.core.effects import ONSET, XI
 from dcm.errors import InputError
+from dcm.inference.panel import Panel
 from dcm.options.protocol import read_thresholds
 from dcm.runtime.compiler import compiled
 from dcm.runtime.progress import watch
@@ -90,23 +92,30 @@ def with_mid_ranges(fitted: Fitted, thresholds: list[Threshold]) -> list[Thresho
 
 def crossing_times(fitted: Fitted, thresholds: list[Threshold]) -> np.ndarray:
     """(c, thresholds) for each subtype's typical subject, on the user's clock; ±inf if never."""
-    typical, n = fitted.typical, len(thresholds)
+    usual, n = fitted.typical, len(thresholds)
     if not n:
-        return np.zeros((len(typical), 0))
-    subtype = np.repeat(np.arange(len(typical)), n)
-    feature, _, level = (np.tile(x, len(typical)) for x in zip(*thresholds, strict=True))
-    points = Points(subtype, typical[subtype])
+        return np.zeros((len(usual), 0))
+    subtype = np.repeat(np.arange(len(usual)), n)
+    feature, _, level = (np.tile(x, len(usual)) for x in zip(*thresholds, strict=True))
+    points = Points(subtype, usual[subtype])
     stages = compiled(crossing_stage)(
         fitted.likelihood, fitted.subtypes, points, feature, level
     ).reshape(-1, n)
-    return fitted.to_user(typical[:, ONSET, None] + time_until(0, typical[:, XI, None], stages))
+    return fitted.to_user(usual[:, ONSET, None] + time_until(0, usual[:, XI, None], stages))
 
 
 def stage_table(fitted: Fitted, visits: Visits, thresholds: list[Threshold]) -> pd.DataFrame:
     """One row per subject, as of their last visit."""
-    last = visits.times[visits.last]
+    last, panel = visits.times[visits.last], fitted.panel(visits)
     parts = [
-        pd.DataFrame(_stages(fitted, chunk.of(rows, rows), fitted.to_core(last[rows]), thresholds))
+        pd.DataFrame(
+            _stages(
+                fitted,
+                chunk.of(rows, rows),
+                panel.histories(rows, panel.last_times[rows]),
+                thresholds,
+            )
+        )
         for chunk in draw(fitted, visits, np.arange(len(last)))
         for rows in in_pieces(fitted, chunk.rows)
     ]
@@ -114,16 +123,28 @@ def stage_table(fitted: Fitted, visits: Visits, thresholds: list[Threshold]) -> 
 
 
 def _stages(
-    fitted: Fitted, draws: Draws, now: np.ndarray, thresholds: list[Threshold]
+    fitted: Fitted, draws: Draws, histories: "Panel", thresholds: list[Threshold]
 ) -> dict[str, np.ndarray]:
-    points, typical, unit = draws.at(now), fitted.typical[draws.subtype], fitted.record.unit
+    now = fitted.foreseen(histories, draws.subtype, draws.effects)
+    points, usual, unit = (
+        Points(*now[:2]),
+        fitted.typical[now.subtype.reshape(draws.subtype.shape)],
+        fitted.record.unit,
+    )
     stage, xi, _ = Effects.of(points.z.reshape(draws.effects.shape))
-    elapsed = time_until(0, typical[..., XI], stage)
+    elapsed = time_until(0, usual[..., XI], stage)
     columns = _interval("stage", unit * elapsed)
-    columns |= _interval("disease_age", fitted.to_user(typical[..., ONSET] + elapsed))
+    columns |= _interval("disease_age", fitted.to_user(usual[..., ONSET] + elapsed))
     for threshold in thresholds:
         name = f"{fitted.schema.names[threshold.feature]}_{number(threshold.value)}"
-        targets = (np.full(stage.size, x) for x in (threshold.feature, threshold.level))
+        k, level = threshold.feature, np.full(stage.size, threshold.level)
+        if now.regressors is not None:  # the subject keeps its present distance from the curve
+            is_level = bool(fitted.schema.features[k].levels)
+            own = fitted.evaluate(
+                *(typical, now) if is_level else (observe, now, 0.5 + 0 * level[:, None])
+            )
+            level -= (own - fitted.evaluate(typical, points))[:, k]
+        targets = np.full(stage.size, k), level
         crossed = fitted.evaluate(crossing_stage, points, *targets)
         wait = unit * time_until(stage, xi, crossed.reshape(stage.shape))
         columns |= _interval(f"time_to_{name}", wait) | {f"p_past_{name}": (wait <= 0).mean(1)}

@@ -10,6 +10,8 @@ __lazy_modules__ = [
     "dcm.geometry",
     "dcm.inference.panel",
     "dcm.search.estimator",
+    "dcm.search.moments",
+    "dcm.search.parts",
     "dcm.search.selection",
     "dcm.search.structure",
 ]
@@ -22,7 +24,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dcm.analyses.fitted import Fitted, free_ends, make_likelihood, to_panel
+from dcm.analyses.fitted import Fitted, check_constant, free_ends, make_likelihood, to_panel
 from dcm.analyses.folds import assign_folds, is_later
 from dcm.analyses.model import load
 from dcm.analyses.simulate import design_of
@@ -32,9 +34,11 @@ from dcm.core.likelihood import Likelihood
 from dcm.errors import InputError
 from dcm.geometry import Geometry, Learned
 from dcm.inference.panel import Panel
-from dcm.options.fitting import METRIC_SETTINGS, STARTS, Fitting, grid_fits, split
+from dcm.options.fitting import METRIC_SETTINGS, PARTS, STARTS, Fitting, grid_fits, split
 from dcm.options.reading import Reading
 from dcm.search.estimator import Estimate, Estimator
+from dcm.search.moments import with_parts
+from dcm.search.parts import is_misfit, keep_supported
 from dcm.search.selection import Search
 from dcm.search.structure import Structure
 from dcm.store import Record, to_document
@@ -42,6 +46,7 @@ from dcm.store.parts import build
 from dcm.tables import FEWEST_ALIKE, Data, Visits, digest, named_outcomes, read_visits
 
 KEPT_SETTINGS = ("share", "single_noise", "shared_speed", "left_truncated", "tries")
+ENTRY_TIMES = (1, 1 / 3, 1 / 9)  # as shares of the mean time since entry
 N_FOLDS = 4  # of which the choice of a geometry holds out one
 DELTAS = (1.0, 0.5, 0.25, 0.125)  # among which auto chooses
 
@@ -56,16 +61,41 @@ class Task:
     start: Record | None = None
     labels: np.ndarray | None = None
     reading: Reading | None = None
+    has_levels: bool = False  # covariates shift the features' levels, whatever is allowed
 
     @cached_property
     def panel(self) -> Panel:
         times = np.sort(self.visits.times)
         origin, unit = float(times.mean()), float(times.std())
-        return to_panel(self.visits, origin, unit, self.options.left_truncated)
+        panel = to_panel(self.visits, origin, unit, self.options.left_truncated)
+        has_levels = self.visits.schema.terms and (self.has_levels or self.may_add_parts)
+        return (
+            panel.with_regressors(self.entry_times) if has_levels or self.options.parts else panel
+        )
+
+    @property
+    def may_add_parts(self) -> bool:
+        return not (
+            self.options.allow == "none" or self.outcomes or self.options.algorithm == "gibbs"
+        )
+
+    @cached_property
+    def entry_times(self) -> tuple[float, ...]:
+        """Rounded, so that they hold no subject's own times."""
+        if not self.options.parts:
+            return ()
+        times, subject = self.visits.times, self.visits.subject
+        elapsed = times - times[np.searchsorted(subject, subject)]
+        typical = np.sort(elapsed[elapsed > 0]).mean() / times.std()
+        return tuple(float(f"{typical:.2g}") * float(np.sort(times).std()) * x for x in ENTRY_TIMES)
 
     @cached_property
     def data_hash(self) -> str:
         return digest(self.visits)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.options.settings | ({"start": "model"} if self.start else {})
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -95,6 +125,8 @@ def make_task(data: Data, options: dict[str, Any]) -> Task:
             raise InputError(f"--start is {', '.join(STARTS)} or a model, not {fitting.start!r}.")
         model = load(fitting.start)
         fitting = _settled(fitting, options, "--start", subtypes=model.n_subtypes)
+        if "allow" not in options and model.fitted.parts:
+            fitting = replace(fitting, allow=model.fitted.parts)
         start, sources = model.record, options.get("sources", model.n_sources)
         fitting = replace(fitting, start="auto", sources=sources)
     fitting.check_size(len(visits.ids), len(visits.schema.features))
@@ -111,10 +143,16 @@ def task_like(fitted: Fitted, visits: Visits, seed: int) -> Task:
         sources=parameters.n_sources,
         subtypes=parameters.n_subtypes,
         geometry=record.geometry,
+        allow=fitted.parts,
         seed=seed,
         **{name: record.settings[name] for name in KEPT_SETTINGS if name in record.settings},
     )
-    return Task(visits.take(visits.order_by_data()), options, record.outcomes)
+    return Task(
+        visits.take(visits.order_by_data()),
+        options,
+        record.outcomes,
+        has_levels=bool(parameters.regression.size),
+    )
 
 
 def _settled(fitting: Fitting, options: dict[str, Any], flag: str, subtypes: int) -> Fitting:
@@ -143,11 +181,27 @@ def _read_labels(data: Data, reading: Reading, column: str, visits: Visits) -> n
 
 def search_for(task: Task) -> Search:
     options, schema, panel = task.options, task.visits.schema, task.panel
-    likelihood = make_likelihood(schema, choose_geometry(task), task.outcomes, panel.side)
+    if options.parts and not task.may_add_parts:
+        raise InputError(
+            "--algorithm gibbs and outcomes given as objects take the papers' model alone. Leave "
+            "out --allow."
+        )
+    n_regressors = 0 if panel.regressors is None else panel.regressors.shape[1]
+    check_constant(task.visits, has_levels=n_regressors > 0)
+    geometry = choose_geometry(task)
+    likelihood = make_likelihood(schema, geometry, task.outcomes, panel.side, n_regressors)
     ends = np.array([free_ends(feature) for feature in schema.features])
-    shared = tuple(options.share), options.single_noise, options.shared_speed
+    shared = (
+        tuple(options.share),
+        options.single_noise,
+        options.shared_speed,
+        frozenset(options.parts),
+    )
+    informative = np.r_[True, np.ptp(task.visits.covariates, axis=0) > 0]
     search = Search(
-        Estimator(Structure(likelihood, ends, *shared), panel.take(panel.order), options),
+        Estimator(
+            Structure(likelihood, ends, *shared, informative), panel.take(panel.order), options
+        ),
         options.source_counts(len(schema.features)),
         options.subtype_counts(panel.n_subjects),
         _as_start(Fitted(task.start), likelihood, task) if task.start else None,
@@ -200,12 +254,31 @@ def choose_geometry(task: Task) -> Geometry:
 
 def best_fit(task: Task) -> Fitted:
     """The model alone, within whatever checkpoint is open."""
-    return to_fitted(task, search_for(task).best())
+    task, _, best = settle(task)
+    return to_fitted(task, best)
+
+
+def settle(task: Task) -> tuple[Task, Search, Estimate]:
+    """The task with its parts named, its search, and the best estimate.
+
+    The papers' model stands unless its residuals show otherwise.
+    """
+    best = (search := search_for(task)).best()
+    is_open = task.options.allow == "auto" and task.may_add_parts
+    if not (is_open and is_misfit(best.model, search.estimator.panel)):
+        return task, search, best
+    options = replace(
+        task.options, allow=PARTS, geometry=best.model.likelihood.geometry, delta=None
+    )
+    richer = keep_supported(search_for(rich := replace(task, options=options)))
+    if not richer.estimator.structure.parts:
+        return task, search, best
+    return rich, richer, richer.best()
 
 
 def _as_start(given: Fitted, likelihood: Likelihood, task: Task) -> Parameters:
     """The given model's parameters, on this cohort's clock."""
-    schema, start, n_form = task.visits.schema, given.parameters, likelihood.residuals.n_form
+    schema, start, n_form = task.visits.schema, given.parameters, likelihood.residuals.n_own
     origin, unit = task.panel.origin, task.panel.unit
     alike = (
         given.schema.names == schema.names
@@ -229,7 +302,9 @@ def _as_start(given: Fitted, likelihood: Likelihood, task: Task) -> Parameters:
     start.log_sigma[:, ONSET] += np.log(ratio)
     start.hazard[..., 1:3] += np.log(ratio) * np.array([-1, 1])
     form = start.form if start.form.size else np.zeros((1, len(schema.names), n_form))
-    return start._replace(log_rate=start.log_rate - np.log(ratio), form=form)
+    return with_parts(
+        start._replace(log_rate=start.log_rate - np.log(ratio), form=form), likelihood
+    )
 
 
 def to_fitted(task: Task, estimate: Estimate) -> Fitted:
@@ -250,8 +325,9 @@ def to_fitted(task: Task, estimate: Estimate) -> Fitted:
             free,
             design_of(task.visits),
             estimate.estimator.panel.shape,
-            task.options.settings | ({"start": "model"} if task.start else {}),
+            task.settings,
             task.outcomes,
             shares=tuple(shares[order].tolist()) if task.visits.schema.terms else (),
+            entry_times=task.entry_times,
         )
     )

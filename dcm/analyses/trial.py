@@ -7,6 +7,8 @@ __lazy_modules__ = [
     "dcm.analyses.screening",
     "dcm.analyses.show",
     "dcm.core.curves",
+    "dcm.inference.panel",
+    "dcm.inference.points",
 ]
 
 import math
@@ -18,14 +20,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dcm.analyses.estimates import term_name
 from dcm.analyses.fitted import Fitted
 from dcm.analyses.model import Model, load
 from dcm.analyses.power import Summaries, arm_sizes, changes, rejections, slopes
 from dcm.analyses.screening import Pool, screen, within_bounds
 from dcm.analyses.show import time_unit
-from dcm.core.curves import Points, observe
+from dcm.core.curves import Points
 from dcm.errors import InputError
+from dcm.inference.panel import Panel
+from dcm.inference.points import observe_visits
 from dcm.options.fitting import check_choice, split
 from dcm.options.protocol import MOST_SUBJECTS, Protocol
 from dcm.runtime.progress import note, report, watch
@@ -111,7 +114,7 @@ def trial(model: Model | str | Path, **options: Any) -> Trial:
     model = load(model)
     schema, protocol = model.record.schema, _settled(model, *split(options, Protocol))
 
-    covariates = [term_name(term.column, term.level) for term in schema.terms]
+    covariates = [term.name for term in schema.terms]
     for name in protocol.entry or {}:
         check_choice("entry's name", name, [schema.time, *schema.names, *covariates])
     unit = f"{unit}s" if (unit := time_unit(model.fitted)) else f"units of {schema.time}"
@@ -192,9 +195,13 @@ def _follow(
     values = np.empty(times.shape)
     for rows in np.array_split(np.arange(n), 1 + n // SUBJECTS_PER_PIECE):
         shares = rng.uniform(1e-12, 1, (times[0, rows].size, len(fitted.schema.features)))
+        subject = np.arange(len(rows)).repeat(len(schedule))
+        visits = fitted.completed(
+            Panel(subject, times[0, rows].ravel(), shares, None, pool.covariates[rows])
+        )
         for arm, own in zip(values, times, strict=True):
             points = Points.at(people.subtype[rows, None], people.effects[rows, None], own[rows])
-            seen = fitted.evaluate(observe, points, shares)
+            seen = observe_visits(fitted.likelihood, fitted.subtypes, visits, points, shares)
             arm[rows] = _endpoint(fitted, seen, endpoint).reshape(len(rows), -1)
     return values, attended
 

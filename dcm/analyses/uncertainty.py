@@ -30,8 +30,8 @@ from dcm.tables.wording import listed
 
 FEWEST_REPLICATES = 20
 ENDS = np.array([0.025, 0.975])
-POSITIVE = "v0|sigma_.*|noise_.*|hazard_slope|hazard_bend"
-TESTED = "effect_on_.*|hazard_xi|hazard_sources|lead_time"
+POSITIVE = "v0|sigma_.*|(noise|level|drift|pace)_.*|entry_.*_ratio|hazard_slope|hazard_bend"
+TESTED = "entry_change|effect_on_.*|hazard_xi|hazard_sources|lead_time"
 MOST_VAGUE = 0.5  # share of a variance that may come from elsewhere than the data
 WIDEST_LOG = 1.5  # standard error of a log or logit, past which a normal law says nothing
 ROUGH = 0.15  # Monte Carlo error of a standard error

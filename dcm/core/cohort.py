@@ -42,6 +42,9 @@ class Cohort(NamedTuple):
     side: Int[Any, "*v d"] | None  # as in `Cells`
     subjects: Subjects
     present: Bool[Any, "*n"]
+    # Covariates, then functions of the time since entry. The visits are cut into lanes of equal
+    # length, and no subject is in two.
+    regressors: Float[Any, "*lanes length k"] | Any = None
 
     @property
     def batches(self) -> "Cohort":
@@ -62,7 +65,11 @@ class Cohort(NamedTuple):
             lambda x: jnp.take(x, rows, 0, mode="clip"), self[1:5]
         )
         own = take((self.subjects, self.present), jnp.array([subject]))
-        return Cohort(jnp.zeros_like(rows), offset, values, observed & is_own[:, None], side, *own)
+        lane = jax.tree.map(
+            lambda x: jnp.take(jnp.vstack(x), rows[None], 0, mode="clip"), self.regressors
+        )
+        observed &= is_own[:, None]
+        return Cohort(jnp.zeros_like(rows), offset, values, observed, side, own[0], own[1], lane)
 
 
 def take[T](stacked: T, index: Any) -> T:

@@ -4,6 +4,7 @@ Every function takes the likelihood, the stacked subtypes and the points, then o
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +13,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from dcm.core.cohort import Cohort
 from dcm.core.effects import STAGE, to_z
 from dcm.core.events import exposure, log_hazards
+from dcm.core.kalman import Predictive, truncate
 from dcm.core.likelihood import Likelihood, Subtype
-from dcm.outcomes import Course, Ordinal, Outcome
+from dcm.outcomes import Cells, Course
 
 FARTHEST_STAGE = 16.0  # to which a curve is followed, in the cohort's spreads of time
 LONGEST_WAIT = 100.0  # for an event, in the same unit
@@ -27,6 +30,9 @@ RISK_GRID = np.sinh(np.linspace(0, np.arcsinh(4 * LONGEST_WAIT), 49)) / 4
 class Points(NamedTuple):
     subtype: Int[Any, " p"]
     z: Float[Any, "p m"]  # with the stage at the time of interest
+    # For a model with such parts: the visit's regressors, and what the earlier values say of it.
+    regressors: Float[Any, "p k"] | None = None
+    predictive: Predictive | None = None
 
     @classmethod
     def at(cls, subtype: Any, effects: np.ndarray, times: Any) -> "Points":
@@ -35,14 +41,16 @@ class Points(NamedTuple):
         return cls(np.broadcast_to(subtype, z.shape[:-1]).ravel(), z.reshape(-1, z.shape[-1]))
 
 
-def _on_course(
+def on_course(
     likelihood: Likelihood, subtypes: Subtype, points: Points, method: Callable[[Course], Array]
 ) -> Array:
     """`method` gives (..., p, d) for one subtype's course, and each point gets its own."""
 
     def of_subtype(subtype: Subtype) -> Array:
         scores = likelihood.scores(subtype, points.z, jnp.zeros(len(points.z)))
-        return method(likelihood.course(subtype, scores))
+        return method(
+            likelihood.residuals.shifted(likelihood.course(subtype, scores), points.regressors)
+        )
 
     found = list(map(of_subtype, subtypes.unstack()))
     return jnp.select([points.subtype[:, None] == c for c in range(len(found))], found)
@@ -52,9 +60,10 @@ def typical(likelihood: Likelihood, subtypes: Subtype, points: Points) -> Float[
     """The noise-free curves."""
 
     def curves(course: Course) -> Array:
-        return likelihood.residuals.by_outcome(lambda o, x: o.typical(x), course)
+        residuals = likelihood.residuals
+        return residuals.restored(residuals.by_outcome(lambda o, x: o.typical(x), course), course)
 
-    return _on_course(likelihood, subtypes, points, curves)
+    return on_course(likelihood, subtypes, points, curves)
 
 
 def observe(
@@ -62,8 +71,11 @@ def observe(
 ) -> Float[Array, "p d"]:
     """The quantiles of the observations at these shares, of each feature or of all."""
     shares = jnp.broadcast_to(shares, (len(shares), len(likelihood.outcomes)))
-    return _on_course(
-        likelihood, subtypes, points, lambda x: likelihood.residuals.sample(shares, x)
+    return on_course(
+        likelihood,
+        subtypes,
+        points,
+        lambda x: likelihood.residuals.quantile(shares, x, points.predictive),
     )
 
 
@@ -71,17 +83,42 @@ def level_chances(
     likelihood: Likelihood, subtypes: Subtype, points: Points
 ) -> Float[Array, "p d levels"]:
     """0 for a level that a feature lacks."""
-    most = max(o.n_levels for o in likelihood.outcomes if isinstance(o, Ordinal))
-
-    def chances(outcome: Outcome, course: Course) -> Array:
-        found = jnp.zeros((most, *course.score.shape))
-        if isinstance(outcome, Ordinal):
-            return found.at[: outcome.n_levels].set(jnp.exp(outcome.log_levels(course)))
-        return found
-
-    by_outcome = likelihood.residuals.by_outcome
-    found = _on_course(likelihood, subtypes, points, lambda x: by_outcome(chances, x))
+    chances = partial(likelihood.residuals.level_chances, predictive=points.predictive)
+    found = on_course(likelihood, subtypes, points, chances)
     return jnp.moveaxis(found, 0, -1)
+
+
+def deviates(
+    likelihood: Likelihood, subtypes: Subtype, points: Points, values: Array, side: Array | None
+) -> Float[Array, "p 2 d"]:
+    """Each independent value's normal deviate and its size less the mean size, or their means."""
+
+    def of_course(course: Course) -> Array:
+        by_outcome = likelihood.residuals.by_outcome
+        value, way, end, _ = by_outcome(lambda o, *x: o.to_normal(*x), Cells(values, side), course)
+        mean = jnp.where(way == 0, value, way * truncate(way * value, way * end)[1])
+        return jnp.stack([mean, (way == 0) * (jnp.abs(value) - np.sqrt(2 / np.pi))])
+
+    return on_course(likelihood, subtypes, points, of_course).swapaxes(0, 1)
+
+
+def observe_series(
+    likelihood: Likelihood, subtypes: Subtype, points: Points, cohort: Cohort, shares: Array
+) -> Float[Array, "v d"]:
+    """Observations at a cohort's visits, which are at these points, drawn jointly."""
+    sample = partial(likelihood.residuals.sample, shares, cohort=cohort)
+    return on_course(likelihood, subtypes, points, sample)
+
+
+def foresee(
+    likelihood: Any, subtypes: Subtype, points: Points, cohort: Cohort
+) -> Float[Array, "draws 3 v d"]:
+    """The `Predictive` law at a cohort's visits, for each of several draws of their points."""
+
+    def laws(course: Course) -> Array:
+        return jnp.stack(likelihood.residuals.predictive(course, cohort))
+
+    return jax.vmap(lambda own: on_course(likelihood, subtypes, own, laws))(points)
 
 
 def crossing_stage(

@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
 from dcm.core.cohort import Cohort, Subjects
+from dcm.core.correlated import Correlated
 from dcm.core.effects import to_z
 from dcm.core.likelihood import Likelihood, Subtype, log_latent, log_normaliser, log_weight
 from dcm.core.parameters import flatten
@@ -81,6 +82,39 @@ def _of_observations(
     return *map(cohort.total, per_visit), features, left[:, None] * right + bent
 
 
+def _of_series(
+    likelihood: Likelihood, subtype: Subtype, z: Array, cohort: Cohort, mass: Array
+) -> tuple[Array, ...]:
+    """The same where a subject's values depend on each other. Its features still do not."""
+    z, (d, p) = z[cohort.subject], subtype.rows.shape
+    size = p + subtype.noise.shape[1]
+
+    def gradients(move: Array) -> tuple[Array, ...]:
+        def log_terms(by_feature: Array, by_score: Array) -> tuple[Array, Array]:
+            rows, noise = subtype.rows + by_feature[:, :p], subtype.noise + by_feature[:, p:]
+            moved = subtype._replace(rows=rows, noise=noise)
+            scores, _, by_z = likelihood.jacobians(moved, z + move[size:], cohort.offset)
+            return likelihood.log_terms(moved, scores + by_score, cohort), by_z
+
+        at = jnp.broadcast_to(move[:size], (d, size)), jnp.zeros(cohort.values.shape)
+        terms, pull_back, by_z = jax.vjp(log_terms, *at, has_aux=True)
+        weights = jnp.stack([mass[cohort.subject, None] + at[1], 1 + at[1]])
+        by_feature, by_score = jax.vmap(pull_back)(weights)
+        return terms, by_feature[0], by_score[1, ..., None] * by_z
+
+    terms, features, by_z = jax.jacfwd(gradients)(jnp.zeros(size + z.shape[1]))
+    per_visit = (
+        terms[..., :size].reshape(len(z), -1),
+        terms[..., size:].sum(1),
+        by_z[..., size:].sum(1),
+    )
+    return (
+        *map(cohort.total, per_visit),
+        features[..., :size],
+        by_z[..., :size].transpose(2, 3, 0, 1),
+    )
+
+
 def _hessian(gradient: Callable[[Array], Array], at: Array) -> tuple[Array, Array]:
     """And the gradient itself."""
     return jax.jacfwd(lambda x: (gradient(x),) * 2, has_aux=True)(at)
@@ -118,9 +152,11 @@ def differentiate(
 ) -> Derivatives:
     """At `effects` (draws, n, m), with xi less its mean and weights (draws, n)."""
 
+    of_values = _of_series if isinstance(likelihood.residuals, Correlated) else _of_observations
+
     def at(totals: Any, draw: tuple[Array, Array, Array]) -> tuple[Any, Any]:
         z, gap, weight = draw
-        seen = _of_observations(likelihood, subtype, z, cohort, mass * weight)
+        seen = of_values(likelihood, subtype, z, cohort, mass * weight)
         law, factors = _of_law(subtype, z, cohort.subjects, mass * weight), (weight, weight * gap)
         crosses = (
             [factor[cohort.subject, None] * seen[4] for factor in factors],

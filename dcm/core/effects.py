@@ -44,6 +44,7 @@ class Prior(NamedTuple):
     mean: Float[Any, "*c x m"]
     log_sigma: Float[Any, "*c 2"]  # of tau and xi; sources have unit variance
     hazard: Float[Any, "*c e 4+q"]  # as in `dcm.core.events`
+    skew: Float[Any, "*c 2"] | None = None  # of tau and xi, as in a sinh-arcsinh law
 
     @property
     def log_scale(self) -> Float[Array, " m"]:
@@ -53,17 +54,33 @@ class Prior(NamedTuple):
         """The effects' mean, given the covariates."""
         return (subjects.design[..., None] * self.mean).sum(-2)
 
-    def standardise(self, effects: Array, subjects: Subjects) -> Array:
-        return (effects - self.centre(subjects)) * jnp.exp(-self.log_scale)
+    def standardise(self, effects: Array, subjects: Subjects) -> tuple[Array, Array]:
+        """The effects' standard normal deviates, and the log of that map's Jacobian."""
+        deviates = (effects - self.centre(subjects)) * jnp.exp(-self.log_scale)
+        if self.skew is None:
+            return deviates, -self.log_sigma.sum()
+        sinh, cosh = self._hyperbolic()
+        lifted = cosh * deviates + sinh
+        root = jnp.sqrt(1 + lifted**2)
+        log_slopes = jnp.log(cosh * (cosh - sinh * lifted / root))
+        return cosh * lifted - sinh * root, log_slopes.sum(-1) - self.log_sigma.sum()
 
     def place(self, deviates: Any, subjects: Subjects) -> Array:
-        """The z that standard normal deviates stand for."""
+        """The z that standard normal deviates stand for. Skew keeps the median and its density."""
+        if self.skew is not None:
+            sinh, cosh = self._hyperbolic()
+            deviates = deviates + sinh / cosh * (jnp.sqrt(1 + deviates**2) - 1)
         return to_z(self.centre(subjects) + jnp.exp(self.log_scale) * deviates, subjects.centre)
 
     def log_prob(self, effects: Array, subjects: Subjects) -> Array:
         """log p(tau, xi, sources), the papers' regularisation and the only tempered term."""
-        squares = self.standardise(effects, subjects) ** 2
-        return -jnp.sum(squares / 2 + LOG_ROOT_TWO_PI, -1) - self.log_sigma.sum()
+        deviates, log_jacobian = self.standardise(effects, subjects)
+        return log_jacobian - jnp.sum(deviates**2 / 2 + LOG_ROOT_TWO_PI, -1)
+
+    def _hyperbolic(self) -> tuple[Array, Array]:
+        assert self.skew is not None
+        sinh = jnp.pad(self.skew, (0, self.mean.shape[-1] - 2))
+        return sinh, jnp.sqrt(1 + sinh**2)
 
 
 def to_z(effects: Any, time: Any) -> Any:

@@ -11,10 +11,10 @@ from jaxtyping import Float
 from dcm.core.cohort import Cohort
 from dcm.core.effects import ONSET, XI
 from dcm.core.likelihood import Likelihood, Subtype, Temperature, latent_roots, log_latent
+from dcm.core.residuals import gram
 
 N_GRID, GRID_GAP = 9, 0.75  # onsets tried by a search from scratch, and their gap in sigma_tau
 BACKTRACK = 0.3  # of a step that did not raise the density
-LONG_AXIS = 24  # past which a matrix product beats a fused sum
 
 
 class Proposal(NamedTuple):
@@ -67,31 +67,21 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
     return rows[..., :m].mT, rows[..., m:]
 
 
-def gram(left: Array, right: Array) -> Array:
-    """leftᵀ right over the last two axes, where a matrix product only pays if they are long."""
-    if left.shape[-2] > LONG_AXIS:
-        return left.mT @ right
-    return (left[..., :, None] * right[..., None, :]).sum(-3)
-
-
 def expand(
     likelihood: Likelihood, subtype: Subtype, z: Array, cohort: Cohort, temperature: Temperature
 ) -> tuple[Array, Array, Array]:
     """The log-posterior at z, its gradient and its Gauss-Newton curvature, per subject."""
     scores, _, by_z = likelihood.jacobians(subtype, z[cohort.subject], cohort.offset)
-    log_terms, pull_back = jax.vjp(lambda x: likelihood.log_terms(subtype, x, cohort), scores)
-    (slope,), weighted = (
-        pull_back(jnp.ones_like(scores)),
-        likelihood.weigh(subtype, scores, cohort, by_z),
-    )
+    link, course = likelihood.geometry.link, likelihood.course(subtype, scores)
+    log_terms, slope, curvature = likelihood.residuals.expand(link, course, cohort, by_z)
     arguments, axes = (subtype.prior, z, cohort.subjects, temperature), (None, 0, 0, None)
     latent, latent_slope = jax.vmap(jax.value_and_grad(log_latent, 1), axes)(*arguments)
     roots_by_z, weights = jax.vmap(jax.jacfwd(latent_roots, 1, has_aux=True), axes)(*arguments)
     roots_by_z *= weights[..., None]
     return (
         latent + cohort.total(log_terms.sum(-1)),
-        latent_slope + cohort.total((slope[..., None] * by_z).sum(-2)),
-        gram(roots_by_z, roots_by_z) + cohort.total(gram(weighted, by_z)),
+        latent_slope + cohort.total(slope),
+        gram(roots_by_z, roots_by_z) + cohort.total(curvature),
     )
 
 

@@ -23,7 +23,7 @@ Temperature = Array | float
 class Subtype(NamedTuple):
     """What the likelihood needs of a subtype, with all sharing and constraints resolved."""
 
-    rows: Float[Any, "*c d p+r"]  # the geometry's coefficients, then the outcome's form
+    rows: Float[Any, "*c d p+r"]  # the geometry's coefficients, then the form of the residuals
     prior: Prior
     noise: Float[Any, "*c d s"]
     log_weight: Float[Any, "*c x"]  # before `log_normaliser`
@@ -48,13 +48,16 @@ class Likelihood:
         """All subtypes, stacked on a leading axis."""
         c, d = parameters.n_subtypes, len(self.outcomes)
 
+        def by_feature(*blocks: Array) -> Array:
+            return jnp.hstack([jnp.broadcast_to(x, (d, x.shape[1])) for x in blocks if x.size])
+
         def resolve(own: Parameters) -> Subtype:
             rate = jnp.broadcast_to(jnp.exp(own.log_rate), d)
             reference = self.geometry.reference(own.level, rate, own.shifts, parameters.metric[0])
             return Subtype(
-                jnp.concatenate([reference, own.form], 1),
-                Prior(own.mean, own.log_sigma, own.hazard),
-                jnp.broadcast_to(own.noise, (d, own.noise.shape[1])),
+                by_feature(reference, own.form, own.regression, own.transform),
+                Prior(own.mean, own.log_sigma, own.hazard, own.skew[0] if own.skew.size else None),
+                by_feature(own.noise, own.residual),
                 own.log_weight,
             )
 
@@ -79,11 +82,6 @@ class Likelihood:
 
     def log_terms(self, subtype: Subtype, scores: Array, cohort: Cohort) -> Float[Array, "v d"]:
         return self.residuals.log_terms(self.course(subtype, scores), cohort)
-
-    def weigh(self, subtype: Subtype, scores: Array, cohort: Cohort, slopes: Array) -> Array:
-        return self.residuals.weigh(
-            self.geometry.link, self.course(subtype, scores), cohort, slopes
-        )
 
     def log_data(self, subtype: Subtype, z: Array, cohort: Cohort) -> Float[Array, " n"]:
         """log q(y | z), the papers' fit."""
@@ -118,7 +116,7 @@ def latent_roots(
     prior: Prior, z: Array, subjects: Subjects, temperature: Temperature
 ) -> tuple[Array, Array]:
     """Terms f and weights w, such that J = w ∇f gives the curvature of `log_latent` as JᵀJ."""
-    terms = prior.standardise(from_z(z, subjects.centre), subjects)
+    terms = prior.standardise(from_z(z, subjects.centre), subjects)[0]
     own = terms, jnp.full_like(terms, temperature**-0.5)
     if subjects.events is None:
         return own

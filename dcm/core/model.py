@@ -12,7 +12,7 @@ from jaxtyping import Float
 from dcm.core.cohort import Cohort
 from dcm.core.effects import Effects
 from dcm.core.likelihood import Likelihood, Subtype, Temperature, log_normaliser
-from dcm.core.parameters import Parameters, flatten, log_barrier, prior_scales
+from dcm.core.parameters import Parameters, flatten, log_barrier, prior_centres, prior_scales
 
 
 class Model(NamedTuple):
@@ -31,7 +31,7 @@ class Model(NamedTuple):
         return flatten(prior_scales(self.parameters, self.likelihood.residuals.has_ends)) ** -2
 
     def log_hyperprior(self, parameters: Parameters) -> Array:
-        flat = jnp.concatenate([x.ravel() for x in parameters])
+        flat = jnp.concatenate([x.ravel() for x in parameters]) - flatten(prior_centres(parameters))
         roughness = self.likelihood.geometry.log_prior(parameters.metric[0])
         return -0.5 * self.hyperprior_precision @ flat**2 + log_barrier(parameters) + roughness
 

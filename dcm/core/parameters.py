@@ -8,8 +8,18 @@ import numpy as np
 from jax import Array
 from jaxtyping import Shaped
 
+from dcm.core.kalman import Law
+from dcm.core.transform import PRIOR_SCALES
+
 LEAST_NOISE = 1e-4  # on the unit scale
 LEAST_SIGMA = 0.005  # of xi, and of tau in standardised time
+NOTHING = np.zeros((1, 1, 0))
+COMMON = ("metric", "form", "regression", "transform", "residual", "skew")  # to all subtypes
+# Priors of the parts that real cohorts need. These inform a fit, as cohorts are often small.
+ENTRY_SCALE = 0.07  # on the unit scale: about a third of a feature's standard deviation
+RESIDUAL_SCALES = Law(2.0, 2.0, 1.0, 0.7, 2.0, 0.7, 0.5)
+SKEW_SCALE = 0.5
+TYPICAL_SIGMA_XI, SIGMA_XI_SCALE = 0.3, 0.25  # as a drift and a wide range of paces look alike
 
 
 class Parameters(NamedTuple):
@@ -29,6 +39,10 @@ class Parameters(NamedTuple):
     log_sigma: Shaped[Any, "c 2"]  # of tau and xi
     hazard: Shaped[Any, "c e 4+q"]  # as in `dcm.core.events`
     log_weight: Shaped[Any, "c x"]  # up to a row that all subtypes have in common
+    regression: Shaped[Any, "1 #d k"] = NOTHING  # each regressor's effect on each feature's level
+    transform: Shaped[Any, "1 #d t"] = NOTHING  # as in `dcm.core.transform`
+    residual: Shaped[Any, "1 #d u"] = NOTHING  # a `dcm.core.kalman.Law`
+    skew: Shaped[Any, "1 1 k"] = NOTHING  # of tau and xi
 
     @property
     def n_subtypes(self) -> int:
@@ -41,7 +55,7 @@ class Parameters(NamedTuple):
     def pick(self, subtypes: np.ndarray) -> "Parameters":
         """These subtypes, reordered or repeated, with nothing shared that could differ."""
         picked = jax.tree.map(lambda x: x[subtypes % len(x)], self)
-        return picked._replace(metric=self.metric, form=self.form)
+        return picked._replace(**{name: getattr(self, name) for name in COMMON})
 
     def reorder(self, order: np.ndarray) -> "Parameters":
         return jax.tree.map(lambda x: x[order] if len(x) > 1 else x, self)
@@ -61,11 +75,12 @@ class Parameters(NamedTuple):
 
 
 def prior_scales(parameters: Parameters, has_ends: np.ndarray) -> Parameters:
-    """Standard deviations of a centred Gaussian prior.
+    """Standard deviations of a Gaussian prior.
 
     Those of the asymptotes and of the hazard's bend inform a fit. The others only keep a
     parameter finite when the data say nothing about it.
     """
+    k = parameters.regression.shape[2]
     scales = Parameters(
         level=50.0,
         log_rate=5.0,
@@ -74,11 +89,21 @@ def prior_scales(parameters: Parameters, has_ends: np.ndarray) -> Parameters:
         form=np.where(has_ends, 0.5, 3.0)[:, None],
         noise=np.array([10.0, 3.0])[: parameters.noise.shape[-1]],
         mean=np.r_[30.0, np.full(parameters.mean.shape[1] - 1, 10.0)][:, None],
-        log_sigma=5.0,
+        log_sigma=np.array([5.0, SIGMA_XI_SCALE if parameters.residual.size else 5.0]),
         hazard=np.r_[20.0, 3.0, 1.0, np.full(1 + parameters.n_sources, 5.0)],
         log_weight=5.0,
+        regression=np.where(np.arange(k) < parameters.mean.shape[1] - 1, 1.0, ENTRY_SCALE),
+        transform=PRIOR_SCALES[: parameters.transform.shape[2]],
+        residual=np.array(RESIDUAL_SCALES[: parameters.residual.shape[2]]),
+        skew=SKEW_SCALE,
     )
     return jax.tree.map(lambda scale, x: np.broadcast_to(scale, x.shape), scales, parameters)
+
+
+def prior_centres(parameters: Parameters) -> Parameters:
+    centres = jax.tree.map(lambda x: np.zeros(x.shape), parameters)
+    centres.log_sigma[:, 1] = np.log(TYPICAL_SIGMA_XI) * bool(parameters.residual.size)
+    return centres
 
 
 def log_barrier(parameters: Parameters) -> Array:

@@ -78,8 +78,8 @@ def sample(
         )
         effects = from_z(z, subjects.centre)
         log_local = log_deviates(local.locate(z), scale) - local.log_volume + math.log(N_LOCAL)
-        log_wide = log_deviates(prior.standardise(effects, subjects), WIDE_SCALE)
-        log_wide += math.log(N_WIDE) - prior.log_sigma.sum() - z[:, XI]
+        standard, log_jacobian = prior.standardise(effects, subjects)
+        log_wide = log_deviates(standard, WIDE_SCALE) + math.log(N_WIDE) + log_jacobian - z[:, XI]
         # Veach's power heuristic: each source counts where it is the denser by far.
         log_squares = jnp.logaddexp(2 * log_local, 2 * log_wide)
         log_proposal = log_squares - jnp.where(wide, log_wide, log_local)

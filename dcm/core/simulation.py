@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from dcm.core.clock import disease_time
 from dcm.core.cohort import Cohort, Subjects
-from dcm.core.curves import Points, observe, waits
+from dcm.core.curves import Points, observe_series, waits
 from dcm.core.effects import STAGE, XI, from_z
 from dcm.core.likelihood import Likelihood, Subtype, log_weight
 from dcm.core.model import Model
@@ -68,7 +68,9 @@ def realise(
     if events is not None and events.selected is not None:
         points, wait = _survivors(key, subtypes, subjects, points, wait)
     visits = _after(jax.tree.map(lambda x: x[cohort.subject], points), cohort.offset)
-    values = jnp.where(cohort.observed, observe(likelihood, subtypes, visits, shares), 0)
+    values = jnp.where(
+        cohort.observed, observe_series(likelihood, subtypes, visits, cohort, shares), 0
+    )
     cohort = cohort._replace(values=values, side=jax.tree.map(jnp.zeros_like, cohort.side))
     people = People(points.subtype, from_z(points.z, subjects.centre))
     if events is None:

@@ -96,7 +96,7 @@ def observed_information(
     noise = block_diag(*(spreads / np.sqrt(n_draws)[:, None, None]))
 
     is_law = np.arange(len(gradient)) % size >= subtypes[0].rows.size + subtypes[0].noise.size
-    for batch, _ in panel.pack(shape).filled():
+    for batch, *_ in panel.pack(shape).filled():
         curvature, slope = compiled(normalise)(subtypes, batch.subjects, batch.present)
         matrix[np.ix_(is_law, is_law)] += curvature
         gradient[is_law] -= slope
@@ -128,7 +128,7 @@ def _of_chunk(
     for c in np.unique(sets.subtype):
         rows = np.flatnonzero(sets.subtype == c)
         packed = panel.take(sets.subject[rows]).pack(shape)
-        jobs += [(c, rows[slots], batch) for batch, slots in packed.filled()]
+        jobs += [(c, rows[slots], batch) for batch, slots, _ in packed.filled()]
     size = len(flatten_subtype(subtypes[0]))
     means = np.zeros((len(subtypes), panel.n_subjects, 2, size))
     squares, spreads, curvatures = np.zeros((3, len(subtypes), 2, size, size))

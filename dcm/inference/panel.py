@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,11 @@ from dcm.runtime.compiler import is_cpu
 
 VISITS_PER_BATCH = 1024  # keeps the working set in the processor's cache
 VALUES_PER_ACCELERATOR_BATCH = 2**20
-FEWEST_VISITS, FEWEST_BATCHES = 256, 16  # so that all small cohorts have one shape
+FEWEST_VISITS, FEWEST_BATCHES, SHORTEST_LANE = (
+    256,
+    16,
+    32,
+)  # so that all small cohorts have one shape
 
 
 class Packed(NamedTuple):
@@ -20,10 +24,11 @@ class Packed(NamedTuple):
 
     batches: Cohort
     slots: np.ndarray  # (batches, n) position of each slot's subject in the panel, or -1
+    rows: np.ndarray  # (batches, v) likewise, of each row's visit
 
-    def filled(self) -> list[tuple[Cohort, np.ndarray]]:
-        """Each batch that holds anyone, with its slots."""
-        return [(take(self.batches, i), own) for i, own in enumerate(self.slots) if own[0] >= 0]
+    def filled(self) -> list["Packed"]:
+        """Each batch that holds anyone."""
+        return [take(self, index) for index in np.flatnonzero(self.slots[:, 0] >= 0)]
 
     def dealt(self, n_devices: int) -> "Packed":
         """Reordered so that equal parts give batch b to device b mod `n_devices`."""
@@ -44,6 +49,9 @@ class Panel:
     truncated: bool = False
     origin: float = 0.0
     unit: float = 1.0
+    varying: np.ndarray | None = None  # (v, x - 1) the covariates at each visit, if any changes
+    regressors: np.ndarray | None = None  # (v, k)
+    lane: int = 0  # the visits in a lane of the filter, if there is one
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -101,26 +109,72 @@ class Panel:
         visits = round_up(max(min(len(self.times), most), self.counts.max(), FEWEST_VISITS))
         return round_up(visits / self.counts.mean()), visits
 
+    def with_regressors(self, entry_times: tuple[float, ...]) -> "Panel":
+        """The covariates, and 1 - exp(-u / τ) of the time u since entry for each τ.
+
+        The last comes again less 1, for a first visit that is off the curve, as before practice.
+        With such times it is for correlated residuals, and gets lanes well past its longest series.
+        """
+        elapsed = self.times - self.times[self.starts][self.subject]
+        entry = -np.expm1(-self.unit * elapsed[:, None] / entry_times)
+        covariates = (
+            self.subjects.design[self.subject, 1:] if self.varying is None else self.varying
+        )
+        lane = max(SHORTEST_LANE, round_up(1.5 * self.counts.max(), 1)) * bool(entry_times)
+        return replace(self, regressors=np.c_[covariates, entry, entry[:, -1:] - 1], lane=lane)
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        """They rise, since NumPy orders complex numbers by their real part first."""
+        return self.subject + 1j * self.times
+
+    def histories(self, subject: np.ndarray, times: np.ndarray, side: Any = "right") -> "Panel":
+        """For each time, its subject's visits so far and then an empty one at that time."""
+        ends = np.searchsorted(self._keys, subject + 1j * times, side)
+        counts = ends - self.starts[subject] + 1
+        owner, last = np.repeat(np.arange(len(subject)), counts), np.cumsum(counts) - 1
+        rows = (ends - last)[owner] + np.arange(len(owner))
+        rows[last] -= counts > 1  # whose covariates are carried forward
+        own_times, values, own_side = take((self.times, self.values, self.side), rows)
+        own_times[last], values[last] = times, np.nan
+        arrays = owner, own_times, values, own_side, take(self.covariates, subject)
+        return Panel(*arrays, unit=self.unit, varying=take(self.varying, rows))
+
     def take(self, subjects: np.ndarray) -> "Panel":
         """The given subjects, in that order; one that is repeated counts as several."""
         counts = self.counts[subjects]
         owner = np.repeat(np.arange(len(subjects)), counts)
         rows = (self.starts[subjects] - np.cumsum(counts) + counts)[owner] + np.arange(len(owner))
-        by_visit = {name: take(getattr(self, name), rows) for name in ("times", "values", "side")}
+        by_visit = {
+            name: take(getattr(self, name), rows)
+            for name in ("times", "values", "side", "varying", "regressors")
+        }
         covariates, events = take((self.covariates, self.events), subjects)
         return replace(self, subject=owner, covariates=covariates, events=events, **by_visit)
 
     def whole(self, shape: tuple[int, int] | None = None) -> Cohort:
-        """One batch of everyone, which by default has no padding."""
-        return take(self.pack(shape or (self.n_subjects, len(self.times))).batches, 0)
+        """One batch of everyone, by default with the least padding."""
+        n, v = shape or (self.n_subjects, len(self.times))
+        if self.lane:  # any two lanes in a row are over half full
+            v = 2 * v if shape else self.lane * len(self._lanes((n, 2 * v + self.lane)))
+        return take(self.pack((n, v)).batches, 0)
 
-    def cuts(self, shape: tuple[int, int], subjects: np.ndarray | slice = slice(None)) -> list[int]:
+    def _lanes(self, shape: tuple[int, int], subjects: Any = slice(None)) -> np.ndarray:
+        """Each lane's first subject, batch and first row. With no filter, a batch is one lane."""
+        ends, length = np.r_[0, np.cumsum(self.counts[subjects])], self.lane or shape[1]
+        lanes, first, batch, leader, row = [], 0, 0, 0, 0
+        while first < len(ends) - 1:
+            if row >= shape[1] or first == leader + shape[0]:
+                batch, leader, row = batch + 1, first, 0
+            lanes.append((first, batch, row))
+            fitting = int(np.searchsorted(ends, ends[first] + length, side="right")) - 1
+            first, row = min(fitting, leader + shape[0]), row + length
+        return np.array(lanes)
+
+    def cuts(self, shape: tuple[int, int], subjects: np.ndarray) -> np.ndarray:
         """Where each batch of these subjects would begin, and where the last would end."""
-        ends, cuts = np.r_[0, np.cumsum(self.counts[subjects])], [0]
-        while (first := cuts[-1]) < len(ends) - 1:
-            fitting = np.searchsorted(ends, ends[first] + shape[1], side="right") - 1
-            cuts.append(min(first + shape[0], int(fitting)))
-        return cuts
+        first, _, row = self._lanes(shape, subjects).T
+        return np.r_[first[row == 0], len(subjects)]
 
     def pack(self, shape: tuple[int, int] | None = None, multiple: int = 0) -> Packed:
         """Given a `multiple`, spare batches round their number up to one.
@@ -128,35 +182,40 @@ class Panel:
         They cost no time, and let cohorts of about one size share a program.
         """
         n_slots, n_rows = shape or self.shape
-        cuts = self.cuts((n_slots, n_rows))
-        capacity = n_batches = len(cuts) - 1
+        n_rows += -n_rows % (length := self.lane or n_rows)
+        first, batch, lane_row = self._lanes((n_slots, n_rows)).T
+        capacity = n_batches = int(batch[-1]) + 1
         if multiple:
             capacity = -(-max(FEWEST_BATCHES, round_up(n_batches)) // multiple) * multiple
 
-        home = np.repeat(np.arange(n_batches), np.diff(cuts))
-        leader = np.array(cuts)[home]
-        slot = np.arange(self.n_subjects) - leader
+        lane = np.searchsorted(first, np.arange(self.n_subjects), side="right") - 1
+        home = batch[lane]
+        slot = np.arange(self.n_subjects) - first[lane_row == 0][home]
         slots = np.full((capacity, n_slots), -1)
         slots[home, slot] = np.arange(self.n_subjects)
         who = self.subject
-        row = (home * n_rows - self.starts[leader])[who] + np.arange(len(who))
+        row = (home * n_rows + (lane_row - self.starts[first])[lane])[who] + np.arange(len(who))
 
-        def place(per_visit: np.ndarray, padding: float = 0) -> np.ndarray:
-            placed = np.full((capacity * n_rows, *per_visit.shape[1:]), padding, per_visit.dtype)
+        def place(per_visit: np.ndarray) -> np.ndarray:
+            placed = np.zeros((capacity * n_rows, *per_visit.shape[1:]), per_visit.dtype)
             placed[row] = per_visit
             return placed.reshape(capacity, n_rows, *per_visit.shape[1:])
 
         observed = ~np.isnan(self.values)
         batches = Cohort(
-            place(slot[who].astype(np.int32), n_slots - 1),
+            np.maximum.accumulate(place(slot[who].astype(np.int32)), 1),
             place(self.times - self.subjects.centre[who]),
             place(np.where(observed, self.values, 0)),
             place(observed),
             jax.tree.map(place, self.side),
             take(self.subjects, slots),
             slots >= 0,
+            jax.tree.map(
+                lambda x: place(x).reshape(capacity, n_rows // length, length, x.shape[1]),
+                self.regressors,
+            ),
         )
-        return Packed(batches, slots)
+        return Packed(batches, slots, place(1 + np.arange(len(who))) - 1)
 
 
 def round_up(size: float, rungs: int = 2) -> int:

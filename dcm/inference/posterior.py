@@ -170,7 +170,7 @@ def infer(
     def run(job: tuple[int, np.ndarray, np.ndarray]) -> list[Posterior]:
         own, subjects, copies = job
         shifts, parts = _hashed_uniforms(panel.fingerprints[subjects], copies, (N_ROUNDS, m)), []
-        for batch, slots in panel.take(subjects).pack(shape).filled():
+        for batch, slots, _ in panel.take(subjects).pack(shape).filled():
             drawn = compiled(sample)(model.likelihood, take(subtypes, own), batch, shifts[slots])
             drawn = drawn._replace(
                 log_rounds=drawn.log_rounds - normalisers[subjects[slots], None],
@@ -204,7 +204,7 @@ def infer(
 
 def compile_inference(model: Model, panel: Panel) -> None:
     """What `infer` will need, which a spare core can compile while SAEM is compiled."""
-    batch = panel.take(np.arange(1)).whole(panel.shape)
+    batch = panel.take(np.arange(1)).pack(panel.shape).filled()[0].batches
     shifts = np.zeros((len(batch.present), N_ROUNDS, 2 + model.parameters.n_sources))
     compile_ahead(sample, model.likelihood, take(resolve(model), 0), batch, shifts)
 
@@ -212,7 +212,7 @@ def compile_inference(model: Model, panel: Panel) -> None:
 def log_normalisers(subtypes: Subtype, panel: Panel, shape: tuple[int, int]) -> np.ndarray:
     if not panel.truncated:  # which is not worth a compilation
         return np.logaddexp.reduce(subtypes.log_weight @ panel.subjects.design.T, 0)
-    batches = (batch for batch, _ in panel.pack(shape).filled())
+    batches = (batch for batch, *_ in panel.pack(shape).filled())
     return np.hstack([compiled(log_normaliser)(subtypes, x.subjects)[x.present] for x in batches])
 
 

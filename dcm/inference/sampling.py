@@ -11,7 +11,7 @@ from scipy.linalg import eigh, null_space
 
 from dcm.core.derivatives import flatten_subtype
 from dcm.core.model import Model
-from dcm.core.parameters import Parameters, flatten, unflatten
+from dcm.core.parameters import Parameters, flatten, prior_centres, unflatten
 from dcm.inference.information import observed_information
 from dcm.inference.panel import Panel
 from dcm.inference.posterior import resolve
@@ -104,7 +104,7 @@ def sampling_distribution(
 
     basis = estimable(parameters := model.parameters, model.free)
     jacobian, weak = _slopes(resolved, parameters, basis), model.hyperprior_precision
-    pull, prior = -weak * flatten(parameters), np.diag(weak)
+    pull, prior = weak * (flatten(prior_centres(parameters)) - flatten(parameters)), np.diag(weak)
     if parameters.metric.size:
         at = unflatten(np.arange(len(weak)), parameters).metric.ravel()
         slope, curvature = compiled(_roughness)(model)
@@ -132,5 +132,6 @@ def sampling_distribution(
     first = measure(1)
     if (worst := first.monte_carlo_errors(first.root).max()) <= tolerance:
         return first
-    wanted = min((worst / tolerance) ** 2, MOST_SETS, ALL_SETS / panel.n_subjects)
+    most = FEWEST_SETS if panel.lane else MOST_SETS  # the filter makes each ten times as dear
+    wanted = min((worst / tolerance) ** 2, most, ALL_SETS / panel.n_subjects)
     return measure(max(FEWEST_SETS, int(np.ceil(wanted))))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from dcm.errors import InputError
 
 GEOMETRIES = ("logistic", "linear", "shaped", "learned")
+PARTS = ("spread", "level", "drift", "entry", "paces", "skew", "transform")
 STARTS = ("auto", "random", "single", "gmm")
 MOST_SUBTYPES, MOST_SOURCES, MOST_PARAMETERS = 20, 50, 16_000
 AUTO_SUBTYPES, AUTO_SOURCES = 8, 12  # where an automatic search ends
@@ -49,6 +50,9 @@ class Fitting:
     geometry
         Shape of the curves: logistic, linear, shaped (learned for each feature) or learned (a
         Riemannian metric on up to four features).
+    allow
+        Parts beyond the papers' model: none; some of spread, level, drift, entry, paces, skew and
+        transform; or auto for those that the data support.
     seed
         Seed of the random draws.
     share
@@ -106,6 +110,7 @@ class Fitting:
     sources: Any = "auto"
     subtypes: Any = 1
     geometry: Any = "logistic"
+    allow: Any = "auto"
     seed: int = 0
     share: Sequence[str] = ()
     single_noise: bool = False
@@ -144,6 +149,7 @@ class Fitting:
         if not hasattr(self.geometry, "link"):
             check_choice("geometry", self.geometry, GEOMETRIES)
         self._check_objects()
+        object.__setattr__(self, "allow", _allowed(self.allow))
         check_choice("algorithm", self.algorithm, ("scoring", "gibbs"))
         check_choice("kernel", self.kernel, ("log", "paper"))
         check_choice("transport", self.transport, ("ode", "fanning"))
@@ -186,6 +192,11 @@ class Fitting:
             raise InputError(
                 "A schedule sets the temperature. Leave out amplitude, phase and period."
             )
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """Those that were named."""
+        return tuple(part for part in PARTS if part in self.allow.split(","))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -288,6 +299,17 @@ def _as_data(value: Any) -> Any:
     if is_dataclass(value):
         return {"name": name_of(value)} | {x.name: getattr(value, x.name) for x in fields(value)}
     return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _allowed(value: Any) -> str:
+    """auto, none, or parts in their one order."""
+    names = value.split(",") if isinstance(value, str) else [] if value is None else value
+    names = [str(x).strip().lower() for x in (names if isinstance(names, Iterable) else [names])]
+    if names in (["auto"], ["none"], []):
+        return "".join(names) or "none"
+    for name in names:
+        check_choice("allow", name, (*PARTS, "or auto or none alone"))
+    return ",".join(part for part in PARTS if part in names)
 
 
 def _counts(name: str, value: Any, least: int, most: int) -> Counts | None:

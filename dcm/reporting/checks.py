@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from dcm.analyses.fitted import Fitted
 from dcm.analyses.simulate import draw_panel
-from dcm.core.curves import Points, observe
+from dcm.core.curves import observe
 from dcm.inference.panel import Panel
 from dcm.inference.posterior import Posterior
 
@@ -21,11 +21,13 @@ def quantile_residuals(fitted: Fitted, panel: Panel, posterior: Posterior) -> np
     """Dunn and Smyth's randomised residuals (v, d), at one posterior draw of each subject.
 
     At a draw they are standard normal, where at the posterior mean they would be too small.
+    Each is given the subject's earlier values.
     """
     rng, values = np.random.default_rng(0), panel.values
     subtype, effects = posterior.resample(64)
     chosen = panel.subject, rng.integers(64, size=panel.n_subjects)[panel.subject]
-    points = Points.at(subtype[chosen], effects[chosen], panel.times)
+    earlier = panel.histories(panel.subject, panel.times, "left")
+    points = fitted.foreseen(earlier, subtype[chosen][:, None], effects[chosen][:, None])
 
     def share_below(limits: np.ndarray) -> np.ndarray:
         deviates = np.zeros(values.shape)

@@ -15,6 +15,15 @@ from dcm.tables.wording import counted, listed
 
 SURE, MOST_UNSURE, MOST_SHRINKAGE, MOST_MISFIT = 0.8, 0.25, 0.4, 2.5
 FAR_RESIDUAL, MOST_FAR, FEWEST_FAR = 3.5, 0.005, 5  # a normal law has 0.05% of its mass there
+PARTS = {
+    "spread": "a noise scale for each subject and feature",
+    "level": "a random intercept for each",
+    "drift": "Ornstein-Uhlenbeck residuals",
+    "entry": "an effect of the time since entry",
+    "paces": "a random factor on each feature's change",
+    "skew": "sinh-arcsinh skew of the onset and the pace",
+    "transform": "a monotone spline transform of each feature",
+}
 OUTCOMES = {
     "gaussian": "Gaussian noise",
     "student": "Student-t noise",
@@ -85,6 +94,9 @@ def methods(fitted: Fitted) -> str:
     if schema.terms:
         columns = listed(dict.fromkeys(term.column for term in schema.terms), most=50)
         sentences.append(f"The mean of the individual effects depends on {columns}.")
+        sentences += ["So does each feature's level."] * bool(fitted.parameters.regression.size)
+    if fitted.parts:
+        sentences.append(f"The model also has {listed(PARTS[x] for x in fitted.parts)}.")
     if schema.event:
         sentences.append(
             f"The time to {schema.event.status} was modelled jointly, with a hazard for each cause "

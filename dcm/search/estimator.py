@@ -111,9 +111,9 @@ class Estimator:
     @cached_property
     def packed(self) -> Packed:
         n_devices = self.mesh.size if self.mesh else 1
-        batches, slots = self.panel.pack(multiple=n_devices).dealt(n_devices)
+        batches, *places = self.panel.pack(multiple=n_devices).dealt(n_devices)
         with using(precision=self.options.precision):
-            return Packed(to_devices(batches, self.mesh), slots)
+            return Packed(to_devices(batches, self.mesh), *places)
 
     @property
     def scoring(self) -> Saem:

@@ -3,10 +3,12 @@
 import numpy as np
 
 from dcm.core import Parameters
+from dcm.core.correlated import N_LAW, N_TRANSFORM, Correlated
 from dcm.core.effects import ONSET
 from dcm.core.likelihood import Likelihood
 from dcm.inference.panel import Panel
 from dcm.outcomes import Ordinal
+from dcm.search.structure import ABSENT
 
 MOST_SUBJECTS = 20_000
 INSIDE = 0.03, 0.97  # values are held off the asymptotes, where the chart is infinite
@@ -46,7 +48,7 @@ def from_moments(likelihood: Likelihood, panel: Panel, n_sources: int) -> Parame
     squares = (weight * (changes - rate * elapsed) ** 2).sum(0)
     noise[..., 0] = np.log((squares + 0.01) / (repeats + 1)) / 2
 
-    form = np.zeros((1, len(rate), likelihood.residuals.n_form))
+    form = np.zeros((1, len(rate), likelihood.residuals.n_own))
     for k, outcome in enumerate(likelihood.outcomes):
         if isinstance(outcome, Ordinal):
             form[0, k, : outcome.n_form] = np.log(4 / (outcome.n_levels - 1))
@@ -60,7 +62,7 @@ def from_moments(likelihood: Likelihood, panel: Panel, n_sources: int) -> Parame
         hazard[0, :, 0] = np.log((counts + 0.5) / panel.n_subjects) - 0.5
         hazard[0, :, 1] = -np.log(stage.std() + 1)
     stages = float(np.linalg.norm([1, onsets.mean(), sigma_tau]))  # the spread of t - t0 - tau
-    return Parameters(
+    guess = Parameters(
         level=level[None],
         log_rate=np.log(rate)[None],
         shifts=shifts[None],
@@ -71,4 +73,26 @@ def from_moments(likelihood: Likelihood, panel: Panel, n_sources: int) -> Parame
         log_sigma=np.log([[sigma_tau, SIGMA_XI]]),
         hazard=hazard,
         log_weight=np.zeros((1, design.shape[1])),
+    )
+    return with_parts(guess, likelihood)
+
+
+def with_parts(parameters: Parameters, likelihood: Likelihood) -> Parameters:
+    """With any of the likelihood's parts that they lack at the centre of its prior."""
+    residuals, d = likelihood.residuals, len(likelihood.outcomes)
+    is_correlated = isinstance(residuals, Correlated)
+    sizes = {
+        "regression": residuals.n_regressors,
+        "transform": N_TRANSFORM * is_correlated,
+        "residual": N_LAW * is_correlated,
+        "skew": 2 * is_correlated,
+    }
+    for name, size in sizes.items():
+        if getattr(parameters, name).shape[2] != size:
+            parameters = parameters._replace(
+                **{name: np.zeros((1, 1 if name == "skew" else d, size))}
+            )
+    # From its value in a model without the part, a parameter would have no slope to climb.
+    return parameters._replace(
+        residual=parameters.residual * (parameters.residual != ABSENT[: sizes["residual"]])
     )

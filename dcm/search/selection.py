@@ -47,7 +47,13 @@ class Search:
 
     @property
     def first_sources(self) -> int:
-        return int(np.clip(FIRST_SOURCES, self.sources.least, self.sources.most))
+        """Lifelong levels do most of what sources would."""
+        first = 1 if self.estimator.panel.lane else FIRST_SOURCES
+        return int(np.clip(first, self.sources.least, self.sources.most))
+
+    def with_parts(self, parts: set[str]) -> "Search":
+        structure = replace(self.estimator.structure, parts=frozenset(parts))
+        return replace(self, estimator=replace(self.estimator, structure=structure), found={})
 
     @property
     def compared(self) -> list[Estimate]:
@@ -92,7 +98,8 @@ class Search:
         return without, 2 * loss / (estimate.penalty - without.penalty)
 
     def _width(self, n_sources: int) -> int:
-        return min(self.sources.most, round_up(max(n_sources, FIRST_SOURCES + 1), 1))
+        least = 2 if self.estimator.panel.lane else FIRST_SOURCES + 1
+        return min(self.sources.most, round_up(max(n_sources, least), 1))
 
     def fit(self, c: int, q: int, rival: Estimate | None = None) -> Estimate:
         """A `rival` with fewer subtypes lets the search for starts end once it is hopeless."""

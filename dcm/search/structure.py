@@ -6,11 +6,16 @@ import jax
 import numpy as np
 
 from dcm.core import Model, Parameters
+from dcm.core.correlated import N_ENTRY, Correlated
 from dcm.core.effects import XI
+from dcm.core.kalman import Law
 from dcm.core.likelihood import Likelihood
 from dcm.geometry.product import orthogonal
 
 TRAJECTORY = ("level", "log_rate", "shifts")
+# The part to which each parameter of the residuals belongs, and its value without that part.
+PART_OF = Law("level", "drift", "paces", "spread", "drift", "entry", "entry")
+ABSENT = np.array(Law(-12.0, -12.0, -12.0, -8.0, 0.0, 0.0, 0.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +25,17 @@ class Structure:
     share: tuple[str, ...] = ()  # between subtypes: noise, trajectory
     single_noise: bool = False
     shared_speed: bool = False
+    parts: frozenset[str] = frozenset()  # those in use, of a model with correlated residuals
+    # (x,) False for a covariate that starts alike in everyone, and so says nothing of the effects
+    informative: np.ndarray | bool = True
 
     def free(self, parameters: Parameters, n_sources: int) -> Parameters:
         """True for what is estimated. Sources past the first `n_sources` stay idle."""
         free = jax.tree.map(lambda x: np.ones(x.shape, bool), parameters.with_sources(n_sources))
         free = free.with_sources(parameters.n_sources)
         free.mean[:, 0, XI:] &= self._offsets(parameters.n_subtypes)[:, None]
+        free.mean[:] &= np.c_[self.informative]
+        free.log_weight[:] &= self.informative
         free.metric[..., : self.likelihood.geometry.n_settings] = 0
         outcomes, has_ends = self.likelihood.outcomes, self.likelihood.residuals.has_ends
         free.form[0] = np.arange(free.form.shape[2]) < np.c_[[o.n_form for o in outcomes]]
@@ -33,6 +43,15 @@ class Structure:
             free.form[0, has_ends, :2] = self.free_ends[has_ends]
         noisy = np.arange(free.noise.shape[2]) < np.c_[[o.n_noise for o in outcomes]]
         free.noise[:] = noisy.any(0) if self.single_noise else noisy
+        if isinstance(residuals := self.likelihood.residuals, Correlated):
+            law, is_gaussian = Law._make(free.residual[0].T), residuals.is_gaussian
+            free.residual[:] = np.isin(PART_OF, list(self.parts))
+            law.first_drift[:] &= "drift" in self.parts
+            for gaussian_only in (law.pace, law.spread, law.first_drift, law.first_noise):
+                gaussian_only[:] &= is_gaussian
+            free.transform[0] = is_gaussian[:, None] & ("transform" in self.parts)
+            free.skew[:] = "skew" in self.parts
+            free.regression[..., -N_ENTRY:] = "entry" in self.parts
         return free
 
     def model(self, parameters: Parameters, n_sources: int) -> Model:
@@ -55,12 +74,14 @@ class Structure:
                 mean = getattr(parameters, name).mean(1, keepdims=True)
                 parameters = parameters._replace(**{name: mean})
         free = self.free(parameters, n_sources)
-        return jax.tree.map(np.multiply, parameters, free)._replace(metric=parameters.metric)
+        residual = np.where(free.residual, parameters.residual, ABSENT[: free.residual.shape[2]])
+        held = {"metric": parameters.metric, "residual": residual}
+        return jax.tree.map(np.multiply, parameters, free)._replace(**held)
 
 
 def count_parameters(free: Parameters, n_sources: int) -> int:
     """Less the shifts along the velocity, the sources' rotations, and the weights' sum."""
-    gauges = len(free.shifts) * n_sources * (n_sources + 1) // 2 + free.log_weight.shape[1]
+    gauges = len(free.shifts) * n_sources * (n_sources + 1) // 2 + int(free.log_weight[0].sum())
     return int(sum(x.sum() for x in free)) - gauges
 
 

@@ -30,6 +30,10 @@ _AXES = {
     "log_sigma": "c2",
     "hazard": "ceh",
     "log_weight": "cx",
+    "regression": "1dk",
+    "transform": "1dt",
+    "residual": "1du",
+    "skew": "11u",
 }
 
 
@@ -60,6 +64,7 @@ class Record:
     outcomes: dict[str, "Outcome"] = field(default_factory=dict)  # those given as objects
     history: dict[str, Any] = field(default_factory=dict)  # how the fit went; it names no one
     shares: tuple[float, ...] = ()  # of the cohort in each subtype, where covariates bear on them
+    entry_times: tuple[float, ...] = ()  # of the functions of time since entry, in the user's time
 
 
 def to_document(record: Record) -> dict[str, Any]:
@@ -147,8 +152,9 @@ def _build(document: dict[str, Any]) -> Record:
     }
 
     def arrays(group: str, kind: type) -> Parameters:
-        own = (document[group][name] for name in Parameters._fields)
-        return Parameters._make(np.array(x["values"], kind).reshape(x["shape"]) for x in own)
+        own = (document[group][name] for name in Parameters._fields if name in document[group])
+        found = Parameters(*(np.array(x["values"], kind).reshape(x["shape"]) for x in own))
+        return Parameters._make(x.astype(kind) for x in found)  # format 1 lacks the last four
 
     schema, geometry = made(Schema, saved | parts), dict(document["geometry"])
     outcomes = {feature.name: feature.outcome for feature in schema.features}
@@ -165,6 +171,7 @@ def _build(document: dict[str, Any]) -> Record:
         {name: build(Outcome, outcomes[name], x) for name, x in document["outcomes"].items()},
         dict(document["history"]),
         tuple(map(float, document["shares"])),
+        tuple(map(float, document.get("entry_times", ()))),
     )
     check_shapes(record)
     return record
@@ -180,6 +187,8 @@ def check_shapes(record: Record) -> None:
         "m": (2 + q,),
         "h": (4 + q,),
         "2": (2,),
+        "1": (1,),
+        "k": (0, len(schema.terms) + len(record.entry_times) + bool(record.entry_times)),
     }
     for name, axes in _AXES.items():
         x = getattr(record.parameters, name)

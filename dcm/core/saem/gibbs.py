@@ -82,7 +82,7 @@ class Gibbs(Kernel):
         theta = model.parameters
         is_gaussian = set(model.likelihood.outcomes) <= {Gaussian(True), Gaussian(False)}
         return is_gaussian and not (
-            theta.metric.size or theta.hazard.size or theta.mean[0, 1:].size
+            theta.metric.size or theta.hazard.size or theta.mean[0, 1:].size or theta.residual.size
         )
 
     def default_m_step(self, model: Model) -> ClosedForm:

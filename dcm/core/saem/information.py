@@ -11,9 +11,11 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Float
 
 from dcm.core.cohort import Cohort, Subjects
+from dcm.core.correlated import Correlated
 from dcm.core.effects import SOURCES
-from dcm.core.laplace import Proposal, gram
+from dcm.core.laplace import Proposal
 from dcm.core.likelihood import Likelihood, Subtype, Temperature, latent_roots
+from dcm.core.residuals import gram
 
 # A variance near zero has almost no marginal information but a noisy gradient. This share of the
 # information that the posterior spread would add keeps its steps short.
@@ -74,7 +76,8 @@ def eliminate(
     # A variance's gradient is quadratic in z, and so is the noise in Stein's identity.
     spread = proposal.root.mT @ proposal.root @ gradients.stein
     quadratic = (standard_by_z @ spread * standard_by_z).sum((0, 2))
-    control += _second_control(likelihood, subtype, z, spread, cohort).ravel()
+    if not isinstance(likelihood.residuals, Correlated):  # where it costs more than it saves
+        control += _second_control(likelihood, subtype, z, spread, cohort).ravel()
     prior_control = prior_control.at[(at := subtype.prior.mean.size) : at + 2].add(-quadratic)
 
     control = jnp.append(control, prior_control)
@@ -96,7 +99,8 @@ def _second_control(
         return by_z, scores
 
     by_z, pull_back, scores = jax.vjp(expand, subtype.rows, has_aux=True)
-    weighted = likelihood.weigh(subtype, scores, cohort, by_z)
+    link, course = likelihood.geometry.link, likelihood.course(subtype, scores)
+    weighted = likelihood.residuals.information(link, course, cohort, 0)[0, 0, ..., None] * by_z
     return pull_back(weighted @ spread[cohort.subject])[0]
 
 
@@ -108,15 +112,17 @@ def _of_observations(
     z = proposal.centre[cohort.subject]
     scores, by_row, by_z = likelihood.jacobians(subtype, z, cohort.offset)
     course, link = likelihood.course(subtype, scores), likelihood.geometry.link
-    weighted, row_row = residuals.weigh_rows(link, course, cohort, by_row, weight)
+    by_z, weighted, of_level, row_row, noise_noise = residuals.curvatures(
+        link, course, cohort, by_row, by_z, weight
+    )
     whitened = (proposal.root * jnp.sqrt(share)[:, None, None])[cohort.subject] @ by_z.mT
     row_z = cohort.total(whitened[..., None] * weighted[:, None]).reshape(n, m, -1)
     if likelihood.geometry.is_flat:
-        precision = share[:, None] * cohort.total(weighted[..., 0] * by_row[..., 0])
+        precision = share[:, None] * cohort.total(of_level)
         doubt = gram(proposal.root[..., SOURCES], proposal.root[..., SOURCES])
         damping = VARIANCE_DAMPING * jnp.einsum("nd,nqr->dqr", precision, doubt)
         row_row = row_row.at[:, 2:m, 2:m].add(damping)
-    return row_row, row_z, residuals.noise_curvature(course, cohort, weight)
+    return row_row, row_z, noise_noise
 
 
 def _of_prior(
@@ -131,7 +137,8 @@ def _of_prior(
     slopes, weights = jax.vmap(jax.jacfwd(roots, (0, 1), True), (None, 0, 0))(flat, z, subjects)
     by_prior, by_z = (weights[..., None] * x for x in slopes)
     prior_prior = jnp.einsum("nmp,nmr->pr", by_prior * share[:, None, None], by_prior)
-    is_variance = np.isin(np.arange(len(flat)) - subtype.prior.mean.size, (0, 1))
+    mean, _, hazard, skew = subtype.prior
+    is_variance = np.repeat([0, 1, 0, 1], [mean.size, 2, hazard.size, 2 * (skew is not None)])
     damping = VARIANCE_DAMPING * share.sum() * np.diag(is_variance)
     return prior_prior + damping, gram(by_z, by_prior), by_z[:, :2]
 
