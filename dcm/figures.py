@@ -122,9 +122,9 @@ def _new_axes() -> Axes:
 
 
 def _draw(panel: Any, ax: Axes | None, *arguments: Any) -> Axes:
-    ax = panel(ax or _new_axes(), *arguments)
-    findings.legend(ax)
-    return ax
+    drawn = panel(ax or _new_axes(), *arguments)
+    findings.legend(drawn)
+    return drawn
 
 
 def _evidence(model: Any, visits: Data, options: dict[str, Any]) -> Evidence:

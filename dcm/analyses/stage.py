@@ -139,10 +139,10 @@ def _stages(
         name = f"{fitted.schema.names[threshold.feature]}_{number(threshold.value)}"
         k, level = threshold.feature, np.full(stage.size, threshold.level)
         if now.regressors is not None:  # the subject keeps its present distance from the curve
-            is_level = bool(fitted.schema.features[k].levels)
-            own = fitted.evaluate(
-                *(typical, now) if is_level else (observe, now, 0.5 + 0 * level[:, None])
-            )
+            if fitted.schema.features[k].levels:
+                own = fitted.evaluate(typical, now)
+            else:
+                own = fitted.evaluate(observe, now, np.full((stage.size, 1), 0.5))
             level -= (own - fitted.evaluate(typical, points))[:, k]
         targets = np.full(stage.size, k), level
         crossed = fitted.evaluate(crossing_stage, points, *targets)

@@ -280,7 +280,7 @@ def _on_slurm(plan: Sweep, n_jobs: int, sbatch: Mapping[str, Any]) -> pd.DataFra
         raise InputError("--slurm needs submitit. Run pip install submitit.") from None
     except RuntimeError:
         raise InputError("This machine has no Slurm. Leave out --slurm to fit here.") from None
-    settings = {"job_name": "dcm-sweep", "time": 60, **sbatch}
+    settings: dict[str, Any] = {"job_name": "dcm-sweep", "time": 60, **sbatch}
     try:
         for name, to_list in SBATCH_LISTS.items():
             if isinstance(settings.get(name), str):

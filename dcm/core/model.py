@@ -41,7 +41,7 @@ class Model(NamedTuple):
             ravel_pytree(jax.grad(log_density)(self.parameters))[0]
             for log_density in (self.log_hyperprior, log_barrier)
         )
-        return ravel_pytree(self.free)[0] * gradient, self.hyperprior_precision + 2 * barrier
+        return ravel_pytree(self.free)[0] * gradient, 2 * barrier + self.hyperprior_precision
 
 
 def log_joint(

@@ -29,7 +29,7 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
     )
     environment.filters["cell"] = _cell
-    environment.globals["most_rows"] = MOST_ROWS
+    environment.globals["most_rows"] = MOST_ROWS  # type: ignore[assignment]
     return environment
 
 

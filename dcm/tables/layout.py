@@ -56,7 +56,8 @@ def from_wide(table: Table, schema: Schema | None) -> Table:
     for visit in sorted({visit for own in series.values() for visit in own}):
         own = frame[[own[visit] for own in series.values() if visit in own]]
         own.columns = pd.Index([stem for stem in series if visit in series[stem]])
-        part = fixed.assign(**own.dropna(axis=1, how="all"), **{} if clocks else {time: visit})
+        measured = {str(stem): x for stem, x in own.dropna(axis=1, how="all").items()}
+        part = fixed.assign(**measured, **{} if clocks else {time: visit})
         parts.append(part[(own.notna() & own.ne("")).any(axis=1) | (not parts)])
     stacked = pd.concat(parts).sort_index(kind="stable")
     stacked = stacked.reindex(columns=list(dict.fromkeys([*fixed, *series, *stacked])))

@@ -261,8 +261,9 @@ def _read_ids(
             subject[rows] = -1
     has_both_cases = not (texts.equals(lower) or texts.equals(texts.str.upper()))
     if has_both_cases and lower.has_duplicates and not table.keeps(column):
+        alike = sorted(texts[lower.duplicated(keep=False)], key=str.lower)
         raise InputError(
-            f"The ids {listed(sorted(texts[lower.duplicated(keep=False)], key=str.lower))} differ "
+            f"The ids {listed(alike)} differ "
             "only in letter case. Spell each subject's id one way, or if they are different "
             f"subjects, pass {option('--keep-extremes', column)}."
         )

@@ -17,7 +17,7 @@ def listed(items: Iterable[object], total: int | None = None, most: int = 8) -> 
     shown = [str(item) for item in islice(items, most)]
     if total > most:
         shown.append(f"{total - most:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return " and ".join(x for x in (", ".join(shown[:-1]), *shown[-1:]) if x)
 
 
 def counted(count: SupportsInt, noun: str) -> str:
