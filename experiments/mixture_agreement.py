@@ -62,7 +62,6 @@ def main() -> None:
                     seeds=seeds,
                     measure=lambda fit, _: {"labels": fit.subjects["subtype"].tolist()},
                     sources=2,
-                    allow="none",
                     subtypes=case.subtypes,
                     share=share,
                     **truth.PLAIN,

@@ -101,7 +101,7 @@ def test_a_spare_subtype_gets_two_starts(visits, monkeypatch):
 
 
 def test_a_fit_that_is_cut_short_says_so(visits):
-    fit = dcm.fit(visits, ranges=RANGES, sources=1, iterations=1, quiet=True)
+    fit = dcm.fit(visits, ranges=RANGES, sources=1, iterations=1, allow="none", quiet=True)
     assert not fit.summary["converged"]
     assert "NOT converged" in str(fit)
 
