@@ -95,6 +95,7 @@ def test_the_command_writes_what_python_returns(result, mixed, tmp_path, capsys)
     mixed[0].to_csv(tmp_path / "visits.csv", index=False)
     flags = "--folds 2 --log marker --covariates site --event end,died --sources 1 --quiet"
     command = ["backtest", str(tmp_path / "visits.csv"), "--out", str(tmp_path / "out")]
+    command += ["--allow", "none"]
     assert run([*command, *flags.split(), "--range", "memory=28:0", "--iterations", "30"]) == 0
     assert {path.name for path in (tmp_path / "out").iterdir()} == set(FILES)
     scores = pd.read_csv(tmp_path / "out/scores.csv")

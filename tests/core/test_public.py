@@ -18,6 +18,7 @@ from experiments import cohorts, referee
 
 pytestmark = pytest.mark.usefixtures("float64")
 PLAIN = {"ranges": (0, 1), "outcome": "gaussian", "features": "f1,f2,f3", "sources": 1}
+PLAIN["allow"] = "none"  # as three features and one source are not the whole truth
 KEY = np.array([0, 1], np.uint32)
 
 
