@@ -33,8 +33,8 @@ FEATURES = {
 }
 PARTS = {"covariates": "site", "event": "end,status"}
 CASES = {
-    "logistic": PARTS | {"subtypes": 2},
-    "shared speed": {"shared_speed": True, "sources": "0-1"},
+    "logistic": PARTS | {"subtypes": 2, "allow": "auto"},
+    "shared speed": {"shared_speed": True, "sources": "0-1", "allow": "auto"},
     "linear": PARTS | {"geometry": "linear", "left_truncated": True, "subtypes": 2},
     "shaped": PARTS | {"geometry": "shaped", "subtypes": 2},
     "learned": PARTS | {"geometry": "learned", "features": ["memory", "language", "grade"]},
@@ -44,7 +44,7 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_operation_works(table, case, tmp_path):
-    options = {"features": list(FEATURES), "sources": 1, "tries": 1} | CASES[case]
+    options = {"features": list(FEATURES), "sources": 1, "tries": 1, "allow": "none"} | CASES[case]
     outcome = {name: FEATURES[name] for name in options["features"]}
     fit = dcm.fit(table, outcome=outcome, iterations=30, quiet=True, **options)
     fit.save(tmp_path)
