@@ -31,6 +31,7 @@ def awkward(rng):
 
 def test_awkward_tables_are_fitted_or_refused():
     options = {"features": "a,b", "outcome": "gaussian", "sources": 1, "quiet": True}
+    options["allow"] = "none"  # the parts compile a program for each table
     n_fitted = 0
     for seed in range(40):
         table = awkward(np.random.default_rng(seed))
@@ -47,7 +48,9 @@ def test_awkward_tables_are_fitted_or_refused():
 
 @pytest.fixture(scope="module")
 def fit_input(shared):
-    return lambda name, **more: dcm.fit(shared / f"inputs/{name}.csv", sources=1, **more)
+    return lambda name, **more: dcm.fit(
+        shared / f"inputs/{name}.csv", sources=1, allow="none", **more
+    )
 
 
 def test_a_feature_that_does_not_progress_is_reported(fit_input):
@@ -60,14 +63,16 @@ def test_subjects_who_differ_but_hardly_change_are_reported(visits, two_subtypes
     first = visits.groupby("id").transform("first")
     brief = first + (visits.drop(columns="id") - first) / 50
     brief.iloc[:, 1:] += np.random.default_rng(0).standard_normal(brief.iloc[:, 1:].shape)
-    fit = dcm.fit(brief.assign(id=visits.id), ranges=RANGES, sources=1, outcome="gaussian")
+    fit = dcm.fit(
+        brief.assign(id=visits.id), ranges=RANGES, sources=1, outcome="gaussian", allow="none"
+    )
     assert any("differ far more than they change" in x for x in fit.summary["notes"])
     assert not any("differ far more" in x for x in two_subtypes.summary["notes"])
 
 
 def test_a_line_does_not_carry_a_score_with_no_range_below_zero(visits):
     scores = visits[["id", "age"]].assign(memory=visits.memory.clip(lower=0))
-    fit = dcm.fit(scores, geometry="linear", outcome="gaussian")
+    fit = dcm.fit(scores, geometry="linear", outcome="gaussian", allow="none")
     assert dcm.predict(fit, scores[:3], 130).lower.item() == 0
 
 

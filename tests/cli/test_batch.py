@@ -34,6 +34,7 @@ def arguments(folder, out, *more):
         str(folder / "visits.csv"),
         f"--out={folder / out}",
         "--sources=1",
+        "--allow=none",
         *OPTIONS,
         *more,
     ]
@@ -71,7 +72,7 @@ def test_a_killed_fit_resumes_to_the_same_result(folder, capsys):
 
 @pytest.fixture(scope="module")
 def unsharded(folder):
-    return parameters(dcm.fit(folder / "visits.csv", ranges=RANGES, sources=1).model)
+    return parameters(dcm.fit(folder / "visits.csv", ranges=RANGES, sources=1, allow="none").model)
 
 
 def test_several_devices_give_the_same_fit(folder, unsharded):
