@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
-from threading import current_thread, main_thread
+from threading import RLock, current_thread, main_thread
 from typing import Any, NamedTuple
 
 import jax
@@ -80,13 +80,22 @@ def to_devices[T](batches: T, mesh: Mesh | None) -> T:
     )
 
 
+# Traces share JAX's memoised derivative rules, which two threads must not fill at once.
+_tracing = RLock()
+
+
 @functools.cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """A top-level function of pytrees, compiled at dcm's precision. It returns NumPy."""
 
+    @functools.wraps(function)
+    def traced(*arguments: Any) -> Any:
+        with _tracing:
+            return function(*arguments)
+
     @functools.cache
     def jitted(on_cpu: bool) -> Any:
-        return jax.jit(function, compiler_options=CPU_OPTIONS if on_cpu else None)
+        return jax.jit(traced, compiler_options=CPU_OPTIONS if on_cpu else None)
 
     def call(*arguments: Any) -> Any:
         if cache.current is None or len(jax.devices()) > 1 or not is_cpu():
