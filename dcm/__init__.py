@@ -1,5 +1,6 @@
 """Disease course mapping: trajectories, subtypes and forecasts from patients' visits."""
 
+__version__ = "0.1.0"
 # Imported on first use, so that `dcm --help` waits for neither pandas nor JAX.
 __lazy_modules__ = [
     "dcm",
@@ -36,7 +37,6 @@ from dcm.errors import InputError
 from dcm.options.fitting import Fitting
 from dcm.options.reading import Reading
 
-__version__ = "0.1.0"
 __all__ = [
     "Backtest",
     "Fit",

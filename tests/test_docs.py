@@ -5,6 +5,8 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -91,6 +93,16 @@ def test_the_source_parses_on_the_python_of_gpu_images():
         x for name in ("dcm", "scripts", "experiments") for x in ROOT.glob(f"{name}/**/*.py")
     ):
         assert ast.parse(read(path), feature_version=(3, 12)).body
+
+
+def test_the_package_imports_with_no_extra_where_imports_are_not_lazy():
+    code = """
+import sys
+sys.set_lazy_imports_filter(lambda *_: False)
+sys.modules |= dict.fromkeys(["submitit", "pyreadstat", "sklearn", "statsmodels"])
+import dcm.cli.commands, scripts.benchmark_gpu
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
 
 
 def anchors(page):

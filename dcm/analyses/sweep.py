@@ -1,7 +1,5 @@
 """Fit a grid of settings and seeds."""
 
-__lazy_modules__ = ["submitit"]
-
 import hashlib
 import itertools
 import json
@@ -17,7 +15,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import submitit
 
 from dcm import __version__
 from dcm.analyses.compare import check_task
@@ -275,6 +272,8 @@ def _notes(cell: Cell) -> list[str]:
 def _on_slurm(plan: Sweep, n_jobs: int, sbatch: Mapping[str, Any]) -> pd.DataFrame:
     assert plan.folder
     try:
+        import submitit  # an extra, which older Pythons would load with this module
+
         executor = submitit.SlurmExecutor(plan.folder / "slurm")
     except ImportError:
         raise InputError("--slurm needs submitit. Run pip install submitit.") from None
