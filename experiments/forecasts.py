@@ -6,10 +6,9 @@ The peers share no code with dcm, so that a fault in its own baselines cannot fl
 import argparse
 import json
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import islice
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from scipy.optimize import minimize
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import dcm
-from experiments.output import study
+from experiments.output import in_processes, study
 
 UNSEEN = ("armd", "colorectal", "lung_transplant", "ms_dti", "prothro", "scleroderma")
 SMALL = "btheb"  # for --quick
@@ -293,11 +292,11 @@ def main() -> None:
     job = partial(
         score_cohort, folder=folder, own=own, seed=given.seed, keep=given.keep, n_folds=n_folds
     )
-    # JAX's threads do not survive a fork.
-    with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
-        parts = list(pool.map(job, names) if given.jobs > 1 else map(job, names))
+    parts = in_processes(job, names, given.jobs)
     table = pd.concat({key: x for part in parts for key, x in part.items()}).sort_index()
     by_feature = ratios(table, "dcm").rename_axis(["cohort", "feature"])
+    if given.geometry:
+        run = replace(run, name=f"{run.name}_{given.geometry}")
     run.write(
         "Forecasts on real cohorts",
         f"dcm has its default options{f', but the geometry {given.geometry}' * bool(options)}. In "
@@ -309,7 +308,8 @@ def main() -> None:
         "peer's. Under 1, dcm is better. `coverage` is the share of values in that interval.",
         "## Overall",
         f"Geometric means in which each cohort counts once. {', '.join(UNSEEN[:-1])} and "
-        f"{UNSEEN[-1]} were kept unseen while the model was designed.",
+        f"{UNSEEN[-1]} were kept unseen while the parts were designed. The scales of their priors "
+        "were then set with all the cohorts in view, on the folds of seed 0.",
         by_group(by_feature).round(3),
         "## By feature",
         by_feature.round(3).reset_index(),

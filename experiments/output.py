@@ -3,8 +3,11 @@
 import argparse
 import os
 import platform
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ import pandas as pd
 import dcm
 
 ROOT = Path(__file__).resolve().parents[1]
+SETTINGS = ("seed", "first_seed", "geometry", "halves", "seeds")  # that change a page's figures
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,20 @@ def study(file: str, parser: argparse.ArgumentParser | None = None) -> Study:
     given = parser.parse_args()
     out = given.out or ROOT / ("build/quick" if given.quick else "results")
     command = f"python -m {path.parent.name}.{path.stem}"
+    for name, value in vars(given).items():
+        if name in SETTINGS and value != parser.get_default(name):
+            command += f" --{name.replace('_', '-')} {value}"
     return Study(
         path.stem.removeprefix("benchmark_"), command, out, given.quick, given.shared, given
     )
+
+
+def in_processes[T](job: Callable[[Any], T], items: Iterable[Any], count: int) -> list[T]:
+    """So many at once. JAX's threads do not survive a fork."""
+    if count == 1:
+        return list(map(job, items))
+    with ProcessPoolExecutor(count, get_context("spawn")) as pool:
+        return list(pool.map(job, items))
 
 
 def markdown(table: pd.DataFrame) -> str:

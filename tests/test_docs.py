@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -105,6 +106,11 @@ import dcm.cli.commands, scripts.benchmark_gpu
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
 
 
+@each(sorted([*ROOT.glob("experiments/*.py"), *ROOT.glob("scripts/benchmark_*.py")]))
+def test_a_study_imports(page):
+    assert import_module(f"{page.parent.name}.{page.stem}").__doc__
+
+
 def anchors(page):
     headings = re.findall("^#+ (.*)", BLOCK.sub("", read(page)), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -173,6 +179,7 @@ def test_each_headline_figure_is_the_one_measured_for_that_claim():
         "A fit": [cold[0], warm[0], cold[2], warm[2]],
         "The number of subtypes": [*right, "10"],
         "95% forecast intervals": only("accuracy.md", "On 1,095 new subjects")[1:2],
+        "Forecasts on 18 real cohorts": [only("forecasts.md", "| all |")[k] for k in (1, 3, 4)],
     }
     assert {claim for claim, figures in quoted.items() if figures} == measured.keys()
     for claim, figures in measured.items():

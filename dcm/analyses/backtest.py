@@ -4,6 +4,7 @@ __lazy_modules__ = [
     "dcm.analyses.baselines",
     "dcm.analyses.fitted",
     "dcm.analyses.folds",
+    "dcm.analyses.draws",
     "dcm.analyses.predict",
     "scipy.special",
 ]
@@ -22,10 +23,11 @@ from scipy.special import ndtri
 
 from dcm.analyses.baselines import MixedModel, Normal, Series, last_value
 from dcm.analyses.check import bullets
+from dcm.analyses.draws import QUANTILES
 from dcm.analyses.fit import Fit, fit_task
 from dcm.analyses.fitted import Fitted
 from dcm.analyses.folds import assign_folds, is_later, read_held_out, read_training
-from dcm.analyses.predict import QUANTILES, forecast_columns
+from dcm.analyses.predict import forecast_columns
 from dcm.analyses.scores import (
     EVERY_HORIZON,
     LAST_VALUE,

@@ -8,6 +8,7 @@ __lazy_modules__ = [
     "dcm.reporting.templates",
     "dcm.runtime.compiler",
     "dcm.search.estimator",
+    "dcm.search.resamples",
     "jax",
 ]
 
@@ -26,7 +27,7 @@ from dcm.analyses.fitted import Fitted
 from dcm.analyses.model import Model
 from dcm.analyses.notes import feature_notes, search_notes, subtype_notes
 from dcm.analyses.personalize import log_likelihood, subjects_table
-from dcm.analyses.task import Task, make_task, settle, to_fitted
+from dcm.analyses.task import Task, dropout_of, make_task, settle, to_fitted
 from dcm.errors import InputError
 from dcm.inference.posterior import Posterior
 from dcm.options.fitting import plain
@@ -35,6 +36,7 @@ from dcm.runtime.checkpoint import resumable
 from dcm.runtime.compiler import devices, using
 from dcm.runtime.progress import watch
 from dcm.search.estimator import Estimate
+from dcm.search.resamples import resample
 from dcm.store import to_json
 from dcm.store.outputs import check_outputs, rows_digest, save
 from dcm.tables import Data, to_csv
@@ -119,8 +121,9 @@ def fit_task(task: Task) -> Fit:
 
 def _fit(task: Task) -> Fit:
     settled, search, best = settle(task)
-    fitted, visits = to_fitted(settled, best), task.visits
-    fitted = Fitted(replace(fitted.record, settings=task.settings))
+    fitted, visits = to_fitted(settled, best, resample(best)), task.visits
+    dropout = dropout_of(task, search.estimator.panel)
+    fitted = Fitted(replace(fitted.record, settings=task.settings, dropout=dropout))
     posterior = fitted.infer(visits)
     figures, offset = log_likelihood(visits, posterior), float(np.sort(visits.log_jacobian).sum())
     compared = [best, *(x for x in search.compared if x is not best and x.bic < np.inf)]

@@ -12,6 +12,7 @@ from dcm import core
 from dcm.core.correlated import Correlated
 from dcm.core.curves import Points, typical
 from dcm.core.likelihood import Likelihood, Subtype
+from dcm.core.parameters import unflatten
 from dcm.core.residuals import Independent
 from dcm.errors import InputError
 from dcm.geometry import Geometry
@@ -129,6 +130,8 @@ class Fitted:
         used = {part for part, own in zip(PART_OF, free.residual[0].T, strict=False) if own.any()}
         used |= {name for name in ("transform", "skew") if getattr(free, name).any()}
         used |= {"entry"} if free.regression[..., len(self.schema.terms) :].any() else set()
+        used |= {"shape"} if free.asymmetry.any() else set()
+        used |= {"dropout"} if self.record.dropout else set()
         return [part for part in PARTS if part in used]
 
     @property
@@ -147,7 +150,13 @@ class Fitted:
         return np.array(self.record.shares) if self.record.shares else self.weights
 
     def moved(self, parameters: core.Parameters) -> "Fitted":
-        return Fitted(replace(self.record, parameters=parameters))
+        return Fitted(replace(self.record, parameters=parameters, resamples=()))
+
+    @cached_property
+    def resamples(self) -> list["Fitted"]:
+        """Models that differ as fits to other such cohorts would. A large cohort has none."""
+        found = (unflatten(np.array(flat), self.parameters) for flat in self.record.resamples)
+        return list(map(self.moved, found))
 
     def read(self, data: Data, options: dict[str, Any], keep_empty: bool = False) -> Visits:
         found = read_new_visits(data, self.schema, *split(options, Reading), keep_empty=keep_empty)
@@ -196,10 +205,12 @@ class Fitted:
     def evaluate(self, function: Callable[..., Any], points: Points, *more: Any) -> np.ndarray:
         return evaluate(function, self.likelihood, self.subtypes, points, *more)
 
-    def foreseen(self, histories: Panel, subtype: np.ndarray, effects: np.ndarray) -> Points:
+    def foreseen(
+        self, histories: Panel, subtype: np.ndarray, effects: np.ndarray, count: int = 1
+    ) -> list[Points]:
         """The points at the ends of `Panel.histories`, for draws of their subjects."""
         likelihood, panel = self.model(histories.side).likelihood, self.completed(histories)
-        return at_last_visits(likelihood, self.subtypes, panel, subtype, effects)
+        return at_last_visits(likelihood, self.subtypes, panel, subtype, effects, count)
 
     def curves(self, subtype: Any, effects: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Noise-free curves (..., d) on the unit scale, in the core's time."""

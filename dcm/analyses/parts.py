@@ -31,6 +31,7 @@ def part_estimates(fitted: Fitted, subtype: Subtype) -> dict[str, np.ndarray]:
         "spread": {"noise_degrees": FEWEST_DEGREES + 1 / law.log_scale_variance / 2},
         "paces": {"pace_std": TYPICAL_PACE * pace},
         "skew": {"skew_tau": parameters.skew[0, 0, ONSET], "skew_xi": parameters.skew[0, 0, XI]},
+        "shape": {"asymmetry": parameters.asymmetry[0, :, 0]},
         "entry": {
             "entry_change": effects[len(terms) :].sum(0),
             "entry_drift_ratio": first_drift,

@@ -14,7 +14,9 @@ from dcm.analyses.personalize import effect_names
 from dcm.analyses.stage import Threshold, crossing_times
 from dcm.tables.wording import number
 
-BY_FEATURE = "p0|v0|mixing_matrix|best|worst|effect_on_level|(noise|level|drift|pace|entry)_.*"
+BY_FEATURE = (
+    "p0|v0|mixing_matrix|best|worst|asymmetry|effect_on_level|(noise|level|drift|pace|entry)_.*"
+)
 BY_SOURCE = ("mixing_matrix", "effect_on_sources", "hazard_sources")
 
 

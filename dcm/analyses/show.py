@@ -166,7 +166,12 @@ def part_sentences(fitted: Fitted, own: dict[str, np.ndarray]) -> list[str]:
         text = f"After entry, and apart from the course, values change by {each('entry_change')}."
         return text + gains * bool(better)
 
+    def dropout() -> str:
+        way = "worse" if sum(fitted.record.dropout[1:]) > 0 else "better"
+        return f"Subjects with {way} values leave sooner, so forecasts are for those still seen."
+
     sentences = {
+        "dropout": dropout,
         "spread": lambda: "Some subjects are noisier than others.",
         "level": lambda: f"Subjects differ in level for life, with an SD of {each('level_std')}.",
         "drift": lambda: (
@@ -179,6 +184,10 @@ def part_sentences(fitted: Fitted, own: dict[str, np.ndarray]) -> list[str]:
         "skew": lambda: (
             f"Onsets have a longer tail on the {'late' if own['skew_tau'] > 0 else 'early'} side, "
             f"and paces on the {'fast' if own['skew_xi'] > 0 else 'slow'} side."
+        ),
+        "shape": lambda: (
+            f"Curves are steeper {'after' if own['asymmetry'].sum() > 0 else 'before'} mid-range "
+            "than on its other side, on the whole."
         ),
         "transform": lambda: (
             "A step is not worth the same all along a scale, so each is transformed."

@@ -3,7 +3,7 @@
 __lazy_modules__ = [
     "dcm.analyses.estimates",
     "dcm.analyses.fitted",
-    "dcm.analyses.predict",
+    "dcm.analyses.draws",
     "dcm.core",
     "dcm.core.clock",
     "dcm.core.curves",
@@ -13,16 +13,17 @@ __lazy_modules__ = [
 ]
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from dcm.analyses.draws import QUANTILES, Draws, draw, in_chunks, in_pieces
 from dcm.analyses.estimates import asymptotes
 from dcm.analyses.fitted import Fitted
 from dcm.analyses.model import Model, load
-from dcm.analyses.predict import QUANTILES, Draws, draw, in_pieces
 from dcm.core import Effects
 from dcm.core.clock import time_until
 from dcm.core.curves import Points, crossing_stage, observe, typical
@@ -116,7 +117,7 @@ def stage_table(fitted: Fitted, visits: Visits, thresholds: list[Threshold]) -> 
                 thresholds,
             )
         )
-        for chunk in draw(fitted, visits, np.arange(len(last)))
+        for chunk in map(partial(draw, fitted, visits), in_chunks(np.arange(len(last))))
         for rows in in_pieces(fitted, chunk.rows)
     ]
     return pd.DataFrame({"id": visits.ids, "time": last}).join(pd.concat(parts, ignore_index=True))
@@ -125,7 +126,7 @@ def stage_table(fitted: Fitted, visits: Visits, thresholds: list[Threshold]) -> 
 def _stages(
     fitted: Fitted, draws: Draws, histories: "Panel", thresholds: list[Threshold]
 ) -> dict[str, np.ndarray]:
-    now = fitted.foreseen(histories, draws.subtype, draws.effects)
+    (now,) = fitted.foreseen(histories, draws.subtype, draws.effects)
     points, usual, unit = (
         Points(*now[:2]),
         fitted.typical[now.subtype.reshape(draws.subtype.shape)],

@@ -7,8 +7,10 @@ __lazy_modules__ = [
     "dcm.core",
     "dcm.core.effects",
     "dcm.core.likelihood",
+    "dcm.core.parameters",
     "dcm.geometry",
     "dcm.inference.panel",
+    "dcm.search.dropout",
     "dcm.search.estimator",
     "dcm.search.moments",
     "dcm.search.parts",
@@ -16,6 +18,7 @@ __lazy_modules__ = [
     "dcm.search.structure",
 ]
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -31,14 +34,16 @@ from dcm.analyses.simulate import design_of
 from dcm.core import Gibbs, Parameters
 from dcm.core.effects import ONSET
 from dcm.core.likelihood import Likelihood
+from dcm.core.parameters import flatten
 from dcm.errors import InputError
 from dcm.geometry import Geometry, Learned
 from dcm.inference.panel import Panel
 from dcm.options.fitting import METRIC_SETTINGS, PARTS, STARTS, Fitting, grid_fits, split
 from dcm.options.reading import Reading
+from dcm.search.dropout import fit_dropout
 from dcm.search.estimator import Estimate, Estimator
 from dcm.search.moments import with_parts
-from dcm.search.parts import is_misfit, keep_supported
+from dcm.search.parts import LEVEL, is_misfit, keep_supported
 from dcm.search.selection import Search
 from dcm.search.structure import Structure
 from dcm.store import Record, to_document
@@ -307,13 +312,21 @@ def _as_start(given: Fitted, likelihood: Likelihood, task: Task) -> Parameters:
     )
 
 
-def to_fitted(task: Task, estimate: Estimate) -> Fitted:
+def dropout_of(task: Task, panel: Panel) -> tuple[float, ...]:
+    """Forecasts already allow for an event that ends the visits."""
+    if "dropout" in task.options.allow:
+        return fit_dropout(panel, 1.0)
+    is_modelled = task.visits.events is not None and design_of(task.visits).terminal
+    return fit_dropout(panel, LEVEL) if task.options.allow == "auto" and not is_modelled else ()
+
+
+def to_fitted(task: Task, estimate: Estimate, resamples: Sequence[Parameters] = ()) -> Fitted:
     log_odds = estimate.parameters.log_weight @ estimate.estimator.panel.subjects.design.T
     shares = np.exp(log_odds - np.logaddexp.reduce(log_odds)).mean(1)
     order = np.argsort(-shares, kind="stable")
-    parameters, free = (
+    parameters, free, *others = (
         x.with_sources(estimate.n_sources).reorder(order)
-        for x in (estimate.parameters, estimate.model.free)
+        for x in (estimate.parameters, estimate.model.free, *resamples)
     )
     return Fitted(
         Record(
@@ -329,5 +342,6 @@ def to_fitted(task: Task, estimate: Estimate) -> Fitted:
             task.outcomes,
             shares=tuple(shares[order].tolist()) if task.visits.schema.terms else (),
             entry_times=task.entry_times,
+            resamples=tuple(tuple(flatten(x).tolist()) for x in others),
         )
     )

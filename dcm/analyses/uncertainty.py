@@ -147,7 +147,7 @@ def _within_reach(repeats: np.ndarray) -> np.ndarray:
 def _intervals(rows: _Rows, sampling: Sampling) -> pd.DataFrame:
     """Normal on the scale of logs or logits where that keeps a parameter within its bounds."""
     table, slopes, repeats = rows
-    name, value, se = table.parameter, table.estimate.to_numpy(), np.linalg.norm(slopes, axis=1)
+    name, value, se = table.parameter, table.estimate.to_numpy(), sampling.standard_errors(slopes)
     is_log = name.str.fullmatch(POSITIVE).to_numpy() & (value > 0)
     is_logit = table.is_share.to_numpy() & (value > 0) & (value < 1)
     spread = se / np.select([is_log, is_logit], [value, value * (1 - value)], 1.0)
@@ -155,7 +155,7 @@ def _intervals(rows: _Rows, sampling: Sampling) -> pd.DataFrame:
     ends = value[:, None] + steps
     ends[is_log] = value[is_log, None] * np.exp(np.clip(steps[is_log], -50, 50))
     ends[is_logit] = expit(logit(value[is_logit, None]) + steps[is_logit])
-    is_vague = (slopes @ sampling.vague * slopes).sum(1) > MOST_VAGUE * se**2
+    is_vague = (slopes @ sampling.vague * slopes).sum(1) > MOST_VAGUE * (slopes**2).sum(1)
     identified = ~is_vague & ~((is_log | is_logit) & (spread > WIDEST_LOG))
     if repeats.size:
         se, ends = repeats.std(1, ddof=1), np.quantile(repeats, ENDS, 1, method="weibull").T

@@ -26,15 +26,20 @@ N_ENTRY = 4  # regressors, which follow the covariates
 
 @dataclass(frozen=True)
 class Correlated(Independent):
-    """A course's form ends with the transform's coefficients, and its noise with the `Law`."""
+    """A course's form ends with its asymmetry and its transform, and its noise with the `Law`."""
 
     @property
     def n_form(self) -> int:
-        return super().n_form + N_TRANSFORM
+        return super().n_form + 1 + N_TRANSFORM
 
     @property
     def is_gaussian(self) -> np.ndarray:
         return np.array([type(outcome) is Gaussian for outcome in self.outcomes])
+
+    def course(self, link: Link, score: Array, form: Array, noise: Array) -> Course:
+        """The asymmetry leaves mid-range and its slope alone. At -0.6 it is nearly Gompertz's."""
+        lean = form[-1 - N_TRANSFORM] * score
+        return Course(score, link(score * (3 + lean + jnp.sqrt(1 + lean**2)) / 4), form, noise)
 
     def shifted(self, course: Course, regressors: Array | None) -> Course:
         """A covariate adds to a value as it was measured, so it acts outside the transform."""

@@ -112,7 +112,7 @@ def observe_series(
 
 def foresee(
     likelihood: Any, subtypes: Subtype, points: Points, cohort: Cohort
-) -> Float[Array, "draws 3 v d"]:
+) -> Float[Array, "draws 4 v d"]:
     """The `Predictive` law at a cohort's visits, for each of several draws of their points."""
 
     def laws(course: Course) -> Array:

@@ -88,6 +88,8 @@ def _of_series(
     """The same where a subject's values depend on each other. Its features still do not."""
     z, (d, p) = z[cohort.subject], subtype.rows.shape
     size = p + subtype.noise.shape[1]
+    # A subject's slopes by its own scores only scale with its weight, so one pass gives both.
+    weight = jnp.where(mass == 0, 1e-30, mass)[cohort.subject, None]
 
     def gradients(move: Array) -> tuple[Array, ...]:
         def log_terms(by_feature: Array, by_score: Array) -> tuple[Array, Array]:
@@ -98,9 +100,8 @@ def _of_series(
 
         at = jnp.broadcast_to(move[:size], (d, size)), jnp.zeros(cohort.values.shape)
         terms, pull_back, by_z = jax.vjp(log_terms, *at, has_aux=True)
-        weights = jnp.stack([mass[cohort.subject, None] + at[1], 1 + at[1]])
-        by_feature, by_score = jax.vmap(pull_back)(weights)
-        return terms, by_feature[0], by_score[1, ..., None] * by_z
+        by_feature, by_score = pull_back(weight + at[1])
+        return terms, by_feature, (by_score / weight)[..., None] * by_z
 
     terms, features, by_z = jax.jacfwd(gradients)(jnp.zeros(size + z.shape[1]))
     per_visit = (

@@ -63,6 +63,7 @@ class Predictive(NamedTuple):
     mean: Float[Any, "*v d"]
     scale: Float[Any, "*v d"]
     heaviness: Float[Any, "*v d"]
+    memory: Float[Any, "*v d"]  # its correlation with the last residual, if that was not seen
 
     def log_density(self, residual: Array) -> Array:
         eta, square = self.heaviness, ((residual - self.mean) / self.scale) ** 2
@@ -113,7 +114,10 @@ def run_filter(
 
     @jax.checkpoint
     def step(state: Any, inputs: Any) -> Any:
-        (mean, covariance, squares, count, followed), ((at, kept, share), column) = state, inputs
+        (mean, covariance, squares, count, followed, last), ((at, kept, share), column) = (
+            state,
+            inputs,
+        )
         decay = jnp.where(at.is_first, 0, 1 + IS_DRIFT * (kept - 1))
         renewed = IS_DRIFT[:, None] * IS_DRIFT * drift * (1 - kept**2)
         covariance = jnp.where(at.is_first, first, decay[:, None] * decay * covariance + renewed)
@@ -125,7 +129,9 @@ def run_filter(
         cross = read(covariance)
         variance = read(cross) + jnp.where(at.is_first, first_noise, 1)
         scale = jnp.sqrt(variance * (1 + eta * squares) / (1 + eta * count))
-        predictive = Predictive(read(mean), scale, eta / (1 + eta * count))
+        inverse_sd = jax.lax.rsqrt(variance)
+        memory = read(decay * last) * inverse_sd
+        predictive = Predictive(read(mean), scale, eta / (1 + eta * count), memory)
 
         surprise = (at.residual if share is None else predictive.quantile(share)) - predictive.mean
         is_exact, weight, log_chance = at.observed, 1.0 * at.observed, None
@@ -147,6 +153,7 @@ def run_filter(
             squares + is_exact * surprise**2 / variance,
             count + is_exact,
             followed,
+            cross * inverse_sd,
         )
         return state, Filtered(predictive, variance, surprise, weight, log_chance, column)
 
@@ -160,7 +167,7 @@ def run_filter(
         return x.reshape(-1, *x.shape[2:])
 
     followed = jax.tree.map(lambda x: jnp.zeros((x.shape[2], *log_first.shape)), columns)
-    start = *(jnp.zeros(x.shape) for x in (log_first, first, eta, eta)), followed
+    start = *(jnp.zeros(x.shape) for x in (log_first, first, eta, eta)), followed, 0 * log_first
     found = jax.lax.scan(step, start, jax.tree.map(to_steps, (inputs, columns)))
     return jax.tree.map(to_visits, found[1])
 

@@ -55,7 +55,7 @@ class Likelihood:
             rate = jnp.broadcast_to(jnp.exp(own.log_rate), d)
             reference = self.geometry.reference(own.level, rate, own.shifts, parameters.metric[0])
             return Subtype(
-                by_feature(reference, own.form, own.regression, own.transform),
+                by_feature(reference, own.form, own.regression, own.asymmetry, own.transform),
                 Prior(own.mean, own.log_sigma, own.hazard, own.skew[0] if own.skew.size else None),
                 by_feature(own.noise, own.residual),
                 own.log_weight,
@@ -78,7 +78,7 @@ class Likelihood:
 
     def course(self, subtype: Subtype, scores: Array) -> Course:
         form = self._split(subtype)[1]
-        return Course(scores, self.geometry.link(scores), form.T, subtype.noise.T)
+        return self.residuals.course(self.geometry.link, scores, form.T, subtype.noise.T)
 
     def log_terms(self, subtype: Subtype, scores: Array, cohort: Cohort) -> Float[Array, "v d"]:
         return self.residuals.log_terms(self.course(subtype, scores), cohort)

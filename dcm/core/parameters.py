@@ -14,11 +14,15 @@ from dcm.core.transform import PRIOR_SCALES
 LEAST_NOISE = 1e-4  # on the unit scale
 LEAST_SIGMA = 0.005  # of xi, and of tau in standardised time
 NOTHING = np.zeros((1, 1, 0))
-COMMON = ("metric", "form", "regression", "transform", "residual", "skew")  # to all subtypes
+# To all subtypes.
+COMMON = ("metric", "form", "regression", "transform", "residual", "skew", "asymmetry")
 # Priors of the parts that real cohorts need. These inform a fit, as cohorts are often small.
 ENTRY_SCALE = 0.07  # on the unit scale: about a third of a feature's standard deviation
-RESIDUAL_SCALES = Law(2.0, 2.0, 1.0, 0.7, 2.0, 0.7, 0.5)
-SKEW_SCALE = 0.5
+RESIDUAL_CENTRES = Law(0.0, 0.4, 0.0, 0.0, 0.7, 0.0, 0.0)
+RESIDUAL_SCALES = Law(1.0, 1.0, 0.7, 0.5, 1.0, 0.4, 0.25)
+SKEW_SCALE, ASYMMETRY_SCALE = 0.4, 0.5
+# The parts can stand in for a flat curve, and a step in a curve for them. These keep it plain.
+LEVEL_SCALE, TYPICAL_LOG_RATE, LOG_RATE_SCALE = 2.0, -1.0, 0.7
 TYPICAL_SIGMA_XI, SIGMA_XI_SCALE = 0.3, 0.25  # as a drift and a wide range of paces look alike
 
 
@@ -43,6 +47,7 @@ class Parameters(NamedTuple):
     transform: Shaped[Any, "1 #d t"] = NOTHING  # as in `dcm.core.transform`
     residual: Shaped[Any, "1 #d u"] = NOTHING  # a `dcm.core.kalman.Law`
     skew: Shaped[Any, "1 1 k"] = NOTHING  # of tau and xi
+    asymmetry: Shaped[Any, "1 #d 1"] = NOTHING  # of each curve about mid-range
 
     @property
     def n_subtypes(self) -> int:
@@ -77,32 +82,35 @@ class Parameters(NamedTuple):
 def prior_scales(parameters: Parameters, has_ends: np.ndarray) -> Parameters:
     """Standard deviations of a Gaussian prior.
 
-    Those of the asymptotes and of the hazard's bend inform a fit. The others only keep a
+    Those of the asymptotes, the hazard's bend and the parts inform a fit. The others only keep a
     parameter finite when the data say nothing about it.
     """
-    k = parameters.regression.shape[2]
+    k, has_parts = parameters.regression.shape[2], bool(parameters.residual.size)
     scales = Parameters(
-        level=50.0,
-        log_rate=5.0,
+        level=LEVEL_SCALE if has_parts else 50.0,
+        log_rate=LOG_RATE_SCALE if has_parts else 5.0,
         shifts=10.0,
         metric=10.0,
         form=np.where(has_ends, 0.5, 3.0)[:, None],
         noise=np.array([10.0, 3.0])[: parameters.noise.shape[-1]],
         mean=np.r_[30.0, np.full(parameters.mean.shape[1] - 1, 10.0)][:, None],
-        log_sigma=np.array([5.0, SIGMA_XI_SCALE if parameters.residual.size else 5.0]),
+        log_sigma=np.array([5.0, SIGMA_XI_SCALE if has_parts else 5.0]),
         hazard=np.r_[20.0, 3.0, 1.0, np.full(1 + parameters.n_sources, 5.0)],
         log_weight=5.0,
         regression=np.where(np.arange(k) < parameters.mean.shape[1] - 1, 1.0, ENTRY_SCALE),
         transform=PRIOR_SCALES[: parameters.transform.shape[2]],
         residual=np.array(RESIDUAL_SCALES[: parameters.residual.shape[2]]),
         skew=SKEW_SCALE,
+        asymmetry=ASYMMETRY_SCALE,
     )
     return jax.tree.map(lambda scale, x: np.broadcast_to(scale, x.shape), scales, parameters)
 
 
 def prior_centres(parameters: Parameters) -> Parameters:
     centres = jax.tree.map(lambda x: np.zeros(x.shape), parameters)
-    centres.log_sigma[:, 1] = np.log(TYPICAL_SIGMA_XI) * bool(parameters.residual.size)
+    if parameters.residual.size:
+        centres.log_sigma[:, 1], centres.log_rate[:] = np.log(TYPICAL_SIGMA_XI), TYPICAL_LOG_RATE
+        centres.residual[:] = RESIDUAL_CENTRES
     return centres
 
 

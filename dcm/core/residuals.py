@@ -68,6 +68,9 @@ class Independent:
         order = np.argsort(np.concatenate(list(groups.values())))
         return jax.tree.map(lambda *x: jnp.concatenate(x, -1)[..., order], *parts)
 
+    def course(self, link: Link, score: Array, form: Array, noise: Array) -> Course:
+        return Course(score, link(score), form, noise)
+
     def shifted(self, course: Course, regressors: Array | None) -> Course:
         if regressors is None or not (k := self.n_regressors):
             return course
@@ -78,7 +81,7 @@ class Independent:
         """With every feature's score, and then the first rows of its form, moved alike."""
         score, rest = course.score + move[0], len(course.form) + 1 - len(move)
         form = course.form + jnp.pad(move[1:], (0, rest))[:, None]
-        return self.shifted(Course(score, link(score), form, course.noise), cohort.regressors)
+        return self.shifted(self.course(link, score, form, course.noise), cohort.regressors)
 
     def log_terms(self, course: Course, cohort: Cohort) -> Float[Array, "v d"]:
         """Each value's log-density given the subject's earlier ones, and 0 where it is missing."""

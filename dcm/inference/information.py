@@ -42,6 +42,7 @@ class Information(NamedTuple):
     matrix: np.ndarray
     error: np.ndarray  # half the gap between the halves: a draw of the matrix's Monte Carlo error
     noise: np.ndarray  # positive; the least scale of that error in each direction
+    scatter: np.ndarray  # of the subjects' gradients, which is the matrix if the model is right
 
 
 class _Sets(NamedTuple):
@@ -91,7 +92,8 @@ def observed_information(
         sets = _sample(integrate, chunk, n_sets)
         parts.append(_of_chunk(model.likelihood, subtypes, chunk, shape, sets))
         parts = [reduce(partial(jax.tree.map, np.add), parts)]
-    gradient, matrix, error, spreads, sizes = parts[0]
+    gradient, matrix, error, products, spreads, sizes = parts[0]
+    scatter = products - np.outer(gradient, gradient) / n
     n_draws = sets.effects[0, ..., 0].size * n_sets * np.maximum(sizes, 1)
     noise = block_diag(*(spreads / np.sqrt(n_draws)[:, None, None]))
 
@@ -100,7 +102,7 @@ def observed_information(
         curvature, slope = compiled(normalise)(subtypes, batch.subjects, batch.present)
         matrix[np.ix_(is_law, is_law)] += curvature
         gradient[is_law] -= slope
-    return Information(gradient, matrix, error, noise)
+    return Information(gradient, matrix, error, noise, scatter)
 
 
 def _of_chunk(
@@ -110,7 +112,7 @@ def _of_chunk(
     shape: tuple[int, int],
     sets: _Sets,
 ) -> tuple[np.ndarray, ...]:
-    """The gradient, the information and its error; and each subtype's Σ Var g and its size."""
+    """The gradient, the information, its error and Σ g gᵀ; each subtype's Σ Var g and size."""
 
     def run(job: tuple[int, np.ndarray, Cohort]) -> _Moments:
         c, rows, batch = job
@@ -138,10 +140,11 @@ def _of_chunk(
         spreads[c] += moments.spread
         curvatures[c] += moments.curvature
     first, second = means.transpose(2, 1, 0, 3).reshape(2, panel.n_subjects, -1)
-    matrix = first.T @ second - block_diag(*(squares + spreads + curvatures).mean(1))
+    products = first.T @ second
+    matrix = products - block_diag(*(squares + spreads + curvatures).mean(1))
     error = block_diag(*np.diff(spreads + curvatures, axis=1)[:, 0]) / 2
     sizes = np.bincount(sets.subtype, sets.mass, len(subtypes))
-    symmetric = ((x + x.T) / 2 for x in (matrix, error))
+    symmetric = ((x + x.T) / 2 for x in (matrix, error, products))
     return (first + second).sum(0) / 2, *symmetric, spreads.mean(1), sizes
 
 

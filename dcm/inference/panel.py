@@ -66,6 +66,11 @@ class Panel:
         return self.times[self.starts + self.counts - 1]
 
     @property
+    def elapsed(self) -> np.ndarray:
+        """Each visit's time since entry."""
+        return self.times - self.times[self.starts][self.subject]
+
+    @property
     def n_subjects(self) -> int:
         return len(self.counts)
 
@@ -115,8 +120,7 @@ class Panel:
         The last comes again less 1, for a first visit that is off the curve, as before practice.
         With such times it is for correlated residuals, and gets lanes well past its longest series.
         """
-        elapsed = self.times - self.times[self.starts][self.subject]
-        entry = -np.expm1(-self.unit * elapsed[:, None] / entry_times)
+        entry = -np.expm1(-self.unit * self.elapsed[:, None] / entry_times)
         covariates = (
             self.subjects.design[self.subject, 1:] if self.varying is None else self.varying
         )
@@ -128,15 +132,27 @@ class Panel:
         """They rise, since NumPy orders complex numbers by their real part first."""
         return self.subject + 1j * self.times
 
+    def _n_seen(self, subject: np.ndarray, times: np.ndarray, side: Any = "right") -> np.ndarray:
+        """How many visits each subject has had by each time."""
+        return np.searchsorted(self._keys, subject + 1j * times, side) - self.starts[subject]
+
+    def since_visit(self, subject: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """How long after its subject's latest visit each time is; 0 before the first."""
+        latest = self.starts[subject] + np.maximum(self._n_seen(subject, times) - 1, 0)
+        return np.maximum(times - self.times[latest], 0)
+
     def histories(self, subject: np.ndarray, times: np.ndarray, side: Any = "right") -> "Panel":
-        """For each time, its subject's visits so far and then an empty one at that time."""
-        ends = np.searchsorted(self._keys, subject + 1j * times, side)
-        counts = ends - self.starts[subject] + 1
-        owner, last = np.repeat(np.arange(len(subject)), counts), np.cumsum(counts) - 1
-        rows = (ends - last)[owner] + np.arange(len(owner))
-        rows[last] -= counts > 1  # whose covariates are carried forward
+        """For each row of times (r, k), its subject's visits so far, then an empty one at each."""
+        times = times.reshape(len(subject), -1)
+        seen = self._n_seen(subject, times[:, -1], side)
+        counts = seen + times.shape[1]
+        owner = np.repeat(np.arange(len(subject)), counts)
+        rank = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+        is_empty = rank >= seen[owner]
+        # An empty visit has the covariates of the last.
+        rows = self.starts[subject][owner] + np.minimum(rank, np.maximum(seen - 1, 0)[owner])
         own_times, values, own_side = take((self.times, self.values, self.side), rows)
-        own_times[last], values[last] = times, np.nan
+        own_times[is_empty], values[is_empty] = times.ravel(), np.nan
         arrays = owner, own_times, values, own_side, take(self.covariates, subject)
         return Panel(*arrays, unit=self.unit, varying=take(self.varying, rows))
 
@@ -151,6 +167,11 @@ class Panel:
         }
         covariates, events = take((self.covariates, self.events), subjects)
         return replace(self, subject=owner, covariates=covariates, events=events, **by_visit)
+
+    def spaced(self, most: int) -> "Panel":
+        """Up to so many subjects, taken evenly from all."""
+        n = self.n_subjects
+        return self if n <= most else self.take(np.linspace(0, n - 1, most).astype(int))
 
     def whole(self, shape: tuple[int, int] | None = None) -> Cohort:
         """One batch of everyone, by default with the least padding."""

@@ -14,7 +14,7 @@ from dcm.inference.panel import VISITS_PER_BATCH, Panel
 from dcm.runtime.compiler import compiled
 
 FEW_POINTS, MANY_POINTS, VALUES_PER_CALL = 512, 4096, 2**17
-DRAWS_PER_CALL, MOST_DRAWS = 16, 256  # for which the filter is run
+DRAWS_PER_CALL, DRAWS_PER_STATE = 16, 4  # the filter runs once for a few draws of the noise
 
 
 def evaluate(
@@ -53,24 +53,46 @@ def at_last_visits(
     panel: Panel,
     subtype: np.ndarray,
     effects: np.ndarray,
-) -> Points:
-    """Each subject's last visit given those before, for draws (n, draws) of its state."""
-    n_draws, last = subtype.shape[1], panel.starts + panel.counts - 1
-    regressors = jax.tree.map(lambda x: x[last].repeat(n_draws, 0), panel.regressors)
-    if not panel.lane:
-        return Points.at(subtype, effects, panel.times[last, None])._replace(regressors=regressors)
+    count: int = 1,
+) -> list[Points]:
+    """Each of a subject's last visits given those before, for draws (n, draws) of its state."""
+    n_draws, ends = subtype.shape[1], panel.starts + panel.counts
+    laws, step = None, np.clip(n_draws // DRAWS_PER_CALL, 1, DRAWS_PER_STATE)
+    if panel.lane:
+        subtype, effects = subtype[:, ::step], effects[:, ::step]
+        laws = _foreseen(likelihood, subtypes, panel, subtype, effects, count)
+        subtype, effects = subtype.repeat(step, 1), effects.repeat(step, 1)
 
-    step = max(1, n_draws // MOST_DRAWS)
-    subtype, effects = subtype[:, ::step], effects[:, ::step]
-    laws = np.empty((3, *subtype.shape, panel.values.shape[1]))
+    def at(k: int) -> Points:
+        rows = ends - count + k
+        regressors = jax.tree.map(lambda x: x[rows].repeat(n_draws, 0), panel.regressors)
+        points = Points.at(subtype, effects, panel.times[rows, None])
+        if laws is None:
+            return points._replace(regressors=regressors)
+        predictive = laws[:, k].repeat(step, 2).reshape(len(laws), len(points.z), -1)
+        return Points(*points[:2], regressors, Predictive._make(predictive))
+
+    return list(map(at, range(count)))
+
+
+def _foreseen(
+    likelihood: Likelihood,
+    subtypes: Subtype,
+    panel: Panel,
+    subtype: np.ndarray,
+    effects: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """The fields of `Predictive` at the last visits, as (fields, count, n, draws, d)."""
+    laws = np.empty((len(Predictive._fields), count, *subtype.shape, panel.values.shape[1]))
     for batch, _, rows in panel.pack((VISITS_PER_BATCH // 2, VISITS_PER_BATCH)).filled():
-        who, is_last = panel.subject[rows], np.isin(rows, last)
+        who = panel.subject[rows]
+        place = rows + count - (panel.starts + panel.counts)[who]
+        wanted = (rows >= 0) & (place >= 0)
         for first in range(0, subtype.shape[1], DRAWS_PER_CALL):
             some = np.r_[first : first + DRAWS_PER_CALL][:, None] % subtype.shape[1]
             points = Points.at(subtype[who, some], effects[who, some], panel.times[rows])
             points = jax.tree.map(lambda x: x.reshape(DRAWS_PER_CALL, -1, *x.shape[1:]), points)
             found = compiled(foresee)(likelihood, subtypes, points, batch)
-            laws[:, who[is_last], some] = found[:, :, is_last].swapaxes(0, 1)
-    subtype, effects = subtype.repeat(step, 1), effects.repeat(step, 1)
-    predictive = Predictive._make(laws.repeat(step, 2).reshape(3, -1, laws.shape[-1]))
-    return Points(*Points.at(subtype, effects, panel.times[last, None])[:2], regressors, predictive)
+            laws[:, place[wanted], who[wanted], some] = found[:, :, wanted].swapaxes(0, 1)
+    return laws

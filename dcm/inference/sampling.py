@@ -19,6 +19,9 @@ from dcm.runtime.compiler import compiled
 
 STEP = 1e-6  # of a finite difference
 FEWEST_SETS, MOST_SETS, ALL_SETS = 4, 16, 32_000  # of a second measurement: each subject's, and all
+# The filter makes a set ten times as dear, and some parts' parameters are always weak. So only this
+# share of the standard errors must meet the tolerance.
+WITH_PARTS = 0.75
 LEAST_SIGNAL = 4.0  # of the information, in units of its noise's scale
 PRIOR_SHARE = 1 / 32  # added to that scale, so that no direction is without one
 WIDEST_DRAW = 1.0  # standard deviation of the drawn parameters, along any axis
@@ -33,6 +36,12 @@ class Sampling:
     vague: np.ndarray  # (k, k) the share of the deviates' precision that is not the data's
     shortfall: float  # the log-likelihood that one more Newton step would gain
     error: np.ndarray  # (k, k) a draw of the Monte Carlo error of the deviates' precision
+    excess: np.ndarray  # (k, k) what the sandwich estimate adds to their covariance
+
+    def standard_errors(self, slopes: np.ndarray) -> np.ndarray:
+        """Of what has these slopes (..., k). The sandwich is noisy, so it may only widen them."""
+        more = np.maximum((slopes @ self.excess * slopes).sum(-1), 0)
+        return np.sqrt((slopes**2).sum(-1) + more)
 
     def monte_carlo_errors(self, slopes: np.ndarray) -> np.ndarray:
         """The Monte Carlo error, as a share, of the standard errors with these slopes (..., k)."""
@@ -114,7 +123,7 @@ def sampling_distribution(
 
     def measure(n_sets: int) -> Sampling:
         gradient, *matrices = observed_information(model, panel, shape, n_sets)
-        matrix, error, noise = (jacobian.T @ x @ jacobian for x in matrices)
+        matrix, error, noise, scatter = (jacobian.T @ x @ jacobian for x in matrices)
         signal, axes = eigh(matrix, noise + PRIOR_SHARE * prior)
         scale, error = (noise @ axes * axes).sum(0), axes.T @ error @ axes
         # One entry of the error may be small by chance, but not its whole row.
@@ -127,11 +136,15 @@ def sampling_distribution(
         along = np.linalg.inv(np.linalg.cholesky(precision)).T
         root = basis @ axes @ along
         vague = root.T * weak @ root + along.T * (signal * ~seen) @ along
-        return Sampling(parameters, root, vague, float(shortfall), along.T @ error @ along)
+        # A model that needed parts is not exactly right either.
+        excess = seen * (axes.T @ (scatter - matrix) @ axes) * seen[:, None] * bool(panel.lane)
+        turned = (along.T @ x @ along for x in (error, excess))
+        return Sampling(parameters, root, vague, float(shortfall), *turned)
 
     first = measure(1)
-    if (worst := first.monte_carlo_errors(first.root).max()) <= tolerance:
+    worst = np.quantile(first.monte_carlo_errors(first.root), WITH_PARTS if panel.lane else 1)
+    if worst <= tolerance:
         return first
-    most = FEWEST_SETS if panel.lane else MOST_SETS  # the filter makes each ten times as dear
+    most = FEWEST_SETS if panel.lane else MOST_SETS
     wanted = min((worst / tolerance) ** 2, most, ALL_SETS / panel.n_subjects)
     return measure(max(FEWEST_SETS, int(np.ceil(wanted))))

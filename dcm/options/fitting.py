@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from dcm.errors import InputError
 
 GEOMETRIES = ("logistic", "linear", "shaped", "learned")
-PARTS = ("spread", "level", "drift", "entry", "paces", "skew", "transform")
+PARTS = ("spread", "level", "drift", "entry", "paces", "skew", "shape", "transform", "dropout")
 STARTS = ("auto", "random", "single", "gmm")
 MOST_SUBTYPES, MOST_SOURCES, MOST_PARAMETERS = 20, 50, 16_000
 AUTO_SUBTYPES, AUTO_SOURCES = 8, 12  # where an automatic search ends
@@ -51,8 +51,8 @@ class Fitting:
         Shape of the curves: logistic, linear, shaped (learned for each feature) or learned (a
         Riemannian metric on up to four features).
     allow
-        Parts beyond the papers' model: none; some of spread, level, drift, entry, paces, skew and
-        transform; or auto for those that the data support.
+        Parts beyond the papers' model: none; some of spread, level, drift, entry, paces, skew,
+        shape, transform and dropout; or auto for those that the data support.
     seed
         Seed of the random draws.
     share
@@ -195,8 +195,8 @@ class Fitting:
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """Those that were named."""
-        return tuple(part for part in PARTS if part in self.allow.split(","))
+        """Those of the likelihood that were named. Dropout only bears on forecasts."""
+        return tuple(x for x in PARTS if x in self.allow.split(",") and x != "dropout")
 
     @property
     def settings(self) -> dict[str, Any]:

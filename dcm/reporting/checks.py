@@ -27,7 +27,7 @@ def quantile_residuals(fitted: Fitted, panel: Panel, posterior: Posterior) -> np
     subtype, effects = posterior.resample(64)
     chosen = panel.subject, rng.integers(64, size=panel.n_subjects)[panel.subject]
     earlier = panel.histories(panel.subject, panel.times, "left")
-    points = fitted.foreseen(earlier, subtype[chosen][:, None], effects[chosen][:, None])
+    (points,) = fitted.foreseen(earlier, subtype[chosen][:, None], effects[chosen][:, None])
 
     def share_below(limits: np.ndarray) -> np.ndarray:
         deviates = np.zeros(values.shape)

@@ -22,7 +22,9 @@ PARTS = {
     "entry": "an effect of the time since entry",
     "paces": "a random factor on each feature's change",
     "skew": "sinh-arcsinh skew of the onset and the pace",
+    "shape": "an asymmetry of each curve",
     "transform": "a monotone spline transform of each feature",
+    "dropout": "forecasts that are conditioned on staying, by a logistic model of dropout",
 }
 OUTCOMES = {
     "gaussian": "Gaussian noise",

@@ -98,6 +98,7 @@ class Estimator:
     structure: Structure
     panel: Panel
     options: Fitting
+    shape: tuple[int, int] | None = None  # of a batch, if not the panel's own
     compiled_widths: set[int] = field(default_factory=set)
 
     @cached_property
@@ -111,7 +112,7 @@ class Estimator:
     @cached_property
     def packed(self) -> Packed:
         n_devices = self.mesh.size if self.mesh else 1
-        batches, *places = self.panel.pack(multiple=n_devices).dealt(n_devices)
+        batches, *places = self.panel.pack(self.shape, n_devices).dealt(n_devices)
         with using(precision=self.options.precision):
             return Packed(to_devices(batches, self.mesh), *places)
 
@@ -142,6 +143,13 @@ class Estimator:
         found = canonical(found.with_sources(n_sources), model.likelihood.geometry.is_flat)
         trace = np.c_[run.trace.log_data, run.trace.log_prior].astype(float)
         return Estimate(self, found.with_sources(width), n_sources, converged, trace)
+
+    def step_from(self, model: Model) -> Model:
+        """After one block of iterations, which is enough from an optimum nearby."""
+        with using(precision=self.options.precision):
+            run = self._begin(self.saem, model, self.packed, None)
+            run.advance(Sinc(), 1)
+        return model._replace(parameters=Parameters._make(x.astype(float) for x in run.parameters))
 
     def compile_ahead(self, parameters: Parameters) -> None:
         """Have a spare core run the loop for this shape over no one."""

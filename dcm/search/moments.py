@@ -17,8 +17,7 @@ LEAST_SIGMA_TAU, SIGMA_XI = 0.05, 0.5  # a start that is too wide is the safer o
 
 def from_moments(likelihood: Likelihood, panel: Panel, n_sources: int) -> Parameters:
     n_causes = 0 if panel.events is None else int(panel.events[:, 1].max())
-    if panel.n_subjects > MOST_SUBJECTS:
-        panel = panel.take(np.linspace(0, panel.n_subjects - 1, MOST_SUBJECTS).astype(int))
+    panel = panel.spaced(MOST_SUBJECTS)
     geometry, seen = likelihood.geometry, ~np.isnan(panel.values)
     scores = geometry.chart(np.clip(np.where(seen, panel.values, 0.5), *INSIDE))
     weight = seen * geometry.slope(scores) ** 2
@@ -86,6 +85,7 @@ def with_parts(parameters: Parameters, likelihood: Likelihood) -> Parameters:
         "transform": N_TRANSFORM * is_correlated,
         "residual": N_LAW * is_correlated,
         "skew": 2 * is_correlated,
+        "asymmetry": 1 * is_correlated,
     }
     for name, size in sizes.items():
         if getattr(parameters, name).shape[2] != size:

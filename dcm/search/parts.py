@@ -17,7 +17,8 @@ from dcm.search.starts import Start
 
 N_DRAWS = 8
 MOST_CELLS, FEWEST_SUBJECTS = 20_000, 200  # a departure that this many do not show is slight
-LEVEL = 0.007  # of each of six tests
+LEVEL = 0.007  # of each of six tests, and of that for dropout
+CLEAR = 5.0  # units of log-likelihood: with an AIC that is 10 worse, a model has no support
 TRIAL = Patience(least=15, most=60, slack=3.0, average=False)
 
 
@@ -32,7 +33,7 @@ def p_values(model: Model, panel: Panel) -> dict[str, float]:
     So each statistic has mean zero, and its spread among the subjects gives its error.
     """
     shape, n = panel.shape, max(FEWEST_SUBJECTS, MOST_CELLS * panel.n_subjects // panel.values.size)
-    panel = panel.take(np.linspace(0, panel.n_subjects - 1, min(n, panel.n_subjects)).astype(int))
+    panel = panel.spaced(n)
     subtypes, who = resolve(model), panel.subject
     posterior = infer(model, panel, shape, refine=False, keep_draws=True, subtypes=subtypes)
     subtype, effects = posterior.resample(N_DRAWS)
@@ -83,7 +84,8 @@ def keep_supported(search: Search) -> Search:
 
     A part is judged by what its removal costs with all else held, which keeps the doubtful ones:
     they forecast better than their absence. The transform changes the scale of every parameter, so
-    it must earn its place against a fit without it.
+    it must beat a fit without it. A change after entry blurs the course, and goes if a fit without
+    it is clearly better.
     """
     q, parts = search.first_sources, set(search.estimator.structure.parts)
 
@@ -95,8 +97,10 @@ def keep_supported(search: Search) -> Search:
 
     plain = fit(search.guess(q), parts - {"transform"})
     best = min(plain, fit(plain.parameters, parts), key=aic)
+    without = fit(best.parameters, {*best.estimator.structure.parts} - {"entry"})
+    best = without if aic(without) < aic(best) - CLEAR else best
     parts, idle = set(best.estimator.structure.parts), set()
-    for part in sorted(parts - {"transform"}):
+    for part in sorted(parts - {"transform", "entry"}):
         estimator = search.with_parts(parts - {part}).estimator
         parameters = estimator.model(best.parameters, q).parameters
         if aic(replace(best, estimator=estimator, parameters=parameters)) <= aic(best):

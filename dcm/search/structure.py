@@ -10,7 +10,8 @@ from dcm.core.correlated import N_ENTRY, Correlated
 from dcm.core.effects import XI
 from dcm.core.kalman import Law
 from dcm.core.likelihood import Likelihood
-from dcm.geometry.product import orthogonal
+from dcm.geometry.product import Logistic, orthogonal
+from dcm.outcomes import Ordinal
 
 TRAJECTORY = ("level", "log_rate", "shifts")
 # The part to which each parameter of the residuals belongs, and its value without that part.
@@ -50,6 +51,9 @@ class Structure:
             for gaussian_only in (law.pace, law.spread, law.first_drift, law.first_noise):
                 gaussian_only[:] &= is_gaussian
             free.transform[0] = is_gaussian[:, None] & ("transform" in self.parts)
+            # Other geometries are straight by choice, or learn their own shape.
+            may_bend = "shape" in self.parts and type(self.likelihood.geometry) is Logistic
+            free.asymmetry[0, :, 0] = [may_bend and not isinstance(o, Ordinal) for o in outcomes]
             free.skew[:] = "skew" in self.parts
             free.regression[..., -N_ENTRY:] = "entry" in self.parts
         return free

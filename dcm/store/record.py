@@ -34,6 +34,7 @@ _AXES = {
     "transform": "1dt",
     "residual": "1du",
     "skew": "11u",
+    "asymmetry": "1du",
 }
 
 
@@ -65,6 +66,8 @@ class Record:
     history: dict[str, Any] = field(default_factory=dict)  # how the fit went; it names no one
     shares: tuple[float, ...] = ()  # of the cohort in each subtype, where covariates bear on them
     entry_times: tuple[float, ...] = ()  # of the functions of time since entry, in the user's time
+    dropout: tuple[float, ...] = ()  # as in `dcm.search.dropout`
+    resamples: tuple[tuple[float, ...], ...] = ()  # flat parameters, as from other such cohorts
 
 
 def to_document(record: Record) -> dict[str, Any]:
@@ -154,7 +157,7 @@ def _build(document: dict[str, Any]) -> Record:
     def arrays(group: str, kind: type) -> Parameters:
         own = (document[group][name] for name in Parameters._fields if name in document[group])
         found = Parameters(*(np.array(x["values"], kind).reshape(x["shape"]) for x in own))
-        return Parameters._make(x.astype(kind) for x in found)  # format 1 lacks the last four
+        return Parameters._make(x.astype(kind) for x in found)  # format 1 lacks the parts
 
     schema, geometry = made(Schema, saved | parts), dict(document["geometry"])
     outcomes = {feature.name: feature.outcome for feature in schema.features}
@@ -172,6 +175,8 @@ def _build(document: dict[str, Any]) -> Record:
         dict(document["history"]),
         tuple(map(float, document["shares"])),
         tuple(map(float, document.get("entry_times", ()))),
+        tuple(map(float, document.get("dropout", ()))),
+        tuple(tuple(map(float, flat)) for flat in document.get("resamples", ())),
     )
     check_shapes(record)
     return record
@@ -190,6 +195,11 @@ def check_shapes(record: Record) -> None:
         "1": (1,),
         "k": (0, len(schema.terms) + len(record.entry_times) + bool(record.entry_times)),
     }
+    lengths = {"dropout": ({len(record.dropout)} - {0}, 1 + len(schema.features))}
+    lengths["resamples"] = set(map(len, record.resamples)), sum(x.size for x in record.parameters)
+    for name, (found, wanted) in lengths.items():
+        if found - {wanted} or not np.isfinite(getattr(record, name)).all():
+            raise InputError(f"{name} has the wrong length, or is not finite")
     for name, axes in _AXES.items():
         x = getattr(record.parameters, name)
         fits = axes is None or (

@@ -48,9 +48,10 @@ def truth(fit):
         regression=np.tile([0.05, 0, 0.03, -0.04, -0.04], (1, 3, 1)),
         transform=np.tile([0.3, -0.1, 0, 0], (1, 3, 1)),
         skew=np.array([[[-0.5, 0.0]]]),
+        asymmetry=np.full((1, 3, 1), -0.4),
     )
     free = record.free._replace(
-        **{x: np.ones(getattr(parameters, x).shape, bool) for x in parameters._fields[-4:]}
+        **{x: np.ones(getattr(parameters, x).shape, bool) for x in parameters._fields[-5:]}
     )
     return dcm.Model(replace(record, parameters=parameters, free=free))
 
@@ -99,7 +100,8 @@ def test_each_parts_parameters_are_recovered(truth):
         "entry_noise_ratio",
     ):
         assert np.mean(found[name]) == pytest.approx(np.mean(expected[name]), rel=0.25), name
-    for name, slack in {"entry_change": 0.015, "effect_on_level": 0.02, "skew_tau": 0.2}.items():
+    slacks = {"entry_change": 0.015, "effect_on_level": 0.02, "skew_tau": 0.2, "asymmetry": 0.2}
+    for name, slack in slacks.items():
         np.testing.assert_allclose(found[name], expected[name], atol=slack, err_msg=name)
 
 

@@ -12,6 +12,7 @@ from dcm.analyses.demo import RANGES
 from dcm.analyses.uncertainty import parameter_draws, sampling_of
 from dcm.cli import run
 from dcm.core.parameters import flatten, unflatten
+from dcm.inference.information import observed_information
 from dcm.search.structure import rotate
 
 NUMBERS = ["estimate", "se", "lower", "upper"]
@@ -65,6 +66,22 @@ def test_a_standard_error_costs_half_a_unit_of_log_likelihood(kind, two_subtypes
     moves = (axes * lengths).T[np.linspace(0, len(lengths) - 1, 6).astype(int)]
     falls = [top - (height(move) + height(-move)) / 2 for move in moves]
     np.testing.assert_allclose(falls, 0.5, rtol=0.35)
+
+
+def test_the_scatter_of_gradients_shows_noise_that_the_model_lacks(one_feature):
+    """Half of the subjects are three times as noisy, so their squared residuals scatter more."""
+
+    def ratio(visits):
+        fitted = (model := dcm.fit(visits, allow="none", **SINGLE).model).fitted
+        found = observed_information(
+            fitted.model(), fitted.panel(model.read(visits)), fitted.record.batch, 1
+        )
+        noise = fitted.subtypes.rows[0].size
+        return found.scatter[noise, noise] / found.matrix[noise, noise]
+
+    quiet, noisy = (one_feature(noise_std=[x]).simulate(200, x, 6, 1) for x in (1, 3))
+    assert ratio(noisy) == pytest.approx(1, abs=0.25)
+    assert ratio(pd.concat([quiet[quiet.id < "S100"], noisy[noisy.id >= "S100"]])) > 2
 
 
 def test_standard_errors_hardly_depend_on_the_draws(table, two_subtypes, visits):

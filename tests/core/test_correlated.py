@@ -33,7 +33,7 @@ def packed(counts, values, side=None, seed=0):
 def course(score, law=LAW, own=(), entry=(0, 0, 0, 0), bends=(0, 0, 0, 0)):
     form, noise = (
         np.tile(np.c_[x], score.shape[1])
-        for x in (np.r_[own, entry, bends], np.r_[np.log(NOISE), law])
+        for x in (np.r_[own, entry, 0, bends], np.r_[np.log(NOISE), law])
     )
     return Course(*map(jnp.asarray, (score, special.expit(score), 1.0 * form, noise)))
 
@@ -109,6 +109,25 @@ def test_matching_moments_after_a_censored_value_is_close_to_the_exact_integral(
     joint = stats.multivariate_normal([0.5, 0.5], covariance(panel.times, np.zeros(2), law))
     exact = quad(lambda y: joint.pdf([y, 0.62]), 0.55, 3)[0]
     assert float(found.sum()) == pytest.approx(np.log(exact), abs=0.03)
+
+
+def test_memory_is_the_correlation_of_two_visits_to_come():
+    panel, cohort, rows = packed([4], np.array([[0.4], [0.5], [np.nan], [np.nan]]))
+    score = np.array([[-1.0], [-0.5], [0.5], [1.5]])
+    found = Correlated((Gaussian(),), 4).predictive(course(score[rows]), cohort).memory[3, 0]
+    ahead = np.linalg.inv(
+        np.linalg.inv(covariance(panel.times, special.expit(score[:, 0])))[2:, 2:]
+    )
+    assert float(found) == pytest.approx(ahead[0, 1] / np.sqrt(ahead.diagonal().prod()))
+
+
+@pytest.mark.parametrize("asymmetry", [-2.0, -0.6, 0.0, 1.0])
+def test_an_asymmetric_curve_rises_through_mid_range_and_can_be_gompertzs(asymmetry):
+    score, form = np.c_[-6:6:241j], np.c_[[asymmetry, 0, 0, 0, 0]]
+    curve = Correlated((Gaussian(),)).course(jax.nn.sigmoid, score, form, None).progress[:, 0]
+    assert (np.diff(curve) > 0).all() and curve[120] == pytest.approx(0.5)
+    gompertz = 0.5 ** np.exp(-score[:, 0] / np.log(4))
+    assert (np.abs(curve - gompertz).max() < 0.01) == (asymmetry == -0.6)
 
 
 def test_simulated_series_have_the_dense_covariance():
