@@ -65,6 +65,7 @@ def study(file: str, parser: argparse.ArgumentParser | None = None) -> Study:
     for name, value in vars(given).items():
         if name in SETTINGS and value != parser.get_default(name):
             command += f" --{name.replace('_', '-')} {value}"
+    command += "".join(f" {x}" for x in vars(given).get("groups", ()))
     return Study(
         path.stem.removeprefix("benchmark_"), command, out, given.quick, given.shared, given
     )

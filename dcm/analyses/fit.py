@@ -4,6 +4,7 @@ __lazy_modules__ = [
     "dcm.analyses.fitted",
     "dcm.analyses.notes",
     "dcm.analyses.personalize",
+    "dcm.analyses.verdict",
     "dcm.inference.posterior",
     "dcm.reporting.templates",
     "dcm.runtime.compiler",
@@ -28,6 +29,7 @@ from dcm.analyses.model import Model
 from dcm.analyses.notes import feature_notes, search_notes, subtype_notes
 from dcm.analyses.personalize import log_likelihood, subjects_table
 from dcm.analyses.task import Task, dropout_of, make_task, settle, to_fitted
+from dcm.analyses.verdict import judge
 from dcm.errors import InputError
 from dcm.inference.posterior import Posterior
 from dcm.options.fitting import plain
@@ -36,7 +38,7 @@ from dcm.runtime.checkpoint import resumable
 from dcm.runtime.compiler import devices, using
 from dcm.runtime.progress import watch
 from dcm.search.estimator import Estimate
-from dcm.search.resamples import resample
+from dcm.search.resamples import is_small, resample
 from dcm.store import to_json
 from dcm.store.outputs import check_outputs, rows_digest, save
 from dcm.tables import Data, to_csv
@@ -93,8 +95,10 @@ class Fit:
         if len(selection) > 1:
             table = selection.round(2).round(dict.fromkeys(("log_likelihood", "bic", "icl"), 1))
             blocks.insert(
-                2, "Models compared (lowest BIC is best):\n" + table.to_string(index=False)
+                2, "Models compared (a lower BIC is better):\n" + table.to_string(index=False)
             )
+        if found := summary["verdict"]:
+            blocks.insert(0, "\n".join([f"Verdict: {found['kind']}.", *found["sentences"]]))
         return "\n\n".join(blocks).strip()
 
 
@@ -121,10 +125,15 @@ def fit_task(task: Task) -> Fit:
 
 def _fit(task: Task) -> Fit:
     settled, search, best = settle(task)
-    fitted, visits = to_fitted(settled, best, resample(best)), task.visits
-    dropout = dropout_of(task, search.estimator.panel)
-    fitted = Fitted(replace(fitted.record, settings=task.settings, dropout=dropout))
+    panel, visits, is_judged = search.estimator.panel, task.visits, not task.options.is_papers
+    # Refits to halves widen a small cohort's forecasts, and give the verdict its intervals.
+    has_contrasts = is_judged and best.parameters.n_subtypes > 1 and best.is_distinct
+    halved = to_fitted(settled, best, resample(best) if is_small(panel) or has_contrasts else ())
+    kept = halved.record.resamples if is_small(panel) else ()
+    record = replace(halved.record, settings=task.settings, resamples=kept)
+    fitted = Fitted(replace(record, dropout=dropout_of(task, panel)))
     posterior = fitted.infer(visits)
+    verdict = judge(search, best, halved, task.panel, posterior.membership) if is_judged else None
     figures, offset = log_likelihood(visits, posterior), float(np.sort(visits.log_jacobian).sum())
     compared = [best, *(x for x in search.compared if x is not best and x.bic < np.inf)]
     selection = sorted(
@@ -143,6 +152,7 @@ def _fit(task: Task) -> Fit:
         "bic": best.bic_at(figures["log_likelihood"]),
         "converged": bool(best.converged),
         "allowed": fitted.parts,
+        "verdict": verdict,
         "n_iterations": len(best.trace),
         "notes": [*notes, *visits.notes],
         "selection": selection,
@@ -154,7 +164,9 @@ def _fit(task: Task) -> Fit:
     trace["fit"] += offset
     trace["regularisation"] -= len(visits.ids) * np.log(task.panel.unit)
     thinned = trace.round(1).reset_index()[:: 1 + len(trace) // MOST_TRACED].to_numpy().tolist()
-    history = {name: summary[name] for name in ("converged", "n_iterations", "selection")}
+    history = {
+        name: summary[name] for name in ("converged", "n_iterations", "selection", "verdict")
+    }
     model = Model(replace(fitted.record, history=history | {"notes": notes, "trace": thinned}))
     return Fit(model, subjects_table(fitted, visits, posterior), summary, trace)
 
@@ -174,4 +186,5 @@ def _criteria(estimate: Estimate, posterior: Posterior, offset: float) -> dict[s
         "entropy": 1 - entropy / (n * float(np.log(c))) if c > 1 else 1.0,
         "smallest_subtype": int(np.bincount(posterior.membership.argmax(1), minlength=c).min()),
         "converged": bool(estimate.converged),
+        "distinct": estimate.is_distinct,
     }

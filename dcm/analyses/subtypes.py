@@ -46,10 +46,12 @@ class LikelihoodRatio:
         fewer, more = counted(self.subtypes, "subtype"), self.subtypes + 1
         as_large = sum(x >= self.statistic for x in self.simulated)
         verdict = f"The data give no evidence of more than {fewer}."
+        if not self.simulated:
+            return f"{fewer} against {more}: no further distinct subtype, p = 1.\n{verdict}"
         if self.p_value <= LEVEL:
             verdict = (
-                f"A model with {fewer} does not account for these data. Skewed effects or a wrong "
-                "curve shape would also give this result: see dcm compare and dcm stability."
+                f"A model with {fewer} does not account for these data. Fit {more} to see what "
+                "sets the further one apart, and check it with dcm stability."
             )
         elif not as_large:
             verdict = "Those are too few to tell."
@@ -99,7 +101,7 @@ def lrt(
     task = task_like(model.fitted, found, seed)
     with watch(quiet), resumable_refits(checkpoint, "lrt", model, found, seed):
         observed = likelihood_ratio(task)
-        simulated = null_statistics(task, observed.smaller, replicates)
+        simulated = null_statistics(task, observed.smaller, replicates * (observed.statistic > 0))
         p_value, used = sequential_p(observed.statistic, simulated, stop_after)
     notes = []
     if not observed.converged:
@@ -175,7 +177,7 @@ def _redrawn(task: Task, visits: Visits, rng: np.random.Generator) -> Task:
 
 
 class Ratio(NamedTuple):
-    statistic: float  # twice the log-likelihood that one more subtype gains
+    statistic: float  # twice the log-likelihood that one more distinct subtype gains
     converged: bool
     smaller: "Fitted"
 
@@ -183,7 +185,10 @@ class Ratio(NamedTuple):
 def likelihood_ratio(task: Task) -> Ratio:
     """The one procedure for the observed cohort and for the simulated ones."""
     search, c, q = search_for(task), task.options.subtypes, task.options.sources
-    smaller, larger = search.fit(c, q), search.fit(c + 1, q)
+    smaller = search.fit(c, q)
+    larger = search.fit(c + 1, q, None if task.options.is_papers else smaller)
+    if not larger.is_eligible:
+        return Ratio(0.0, smaller.converged, to_fitted(task, smaller))
     gain = larger.posterior.log_likelihood.sum() - smaller.posterior.log_likelihood.sum()
     statistic = 2 * float(gain) if gain > 0 else 0.0  # the larger model holds the smaller
     converged = bool(smaller.converged and larger.converged)

@@ -43,7 +43,7 @@ from dcm.options.reading import Reading
 from dcm.search.dropout import fit_dropout
 from dcm.search.estimator import Estimate, Estimator
 from dcm.search.moments import with_parts
-from dcm.search.parts import LEVEL, is_misfit, keep_supported
+from dcm.search.parts import LEVEL, is_misfit, keep_supported, outweighs
 from dcm.search.selection import Search
 from dcm.search.structure import Structure
 from dcm.store import Record, to_document
@@ -80,9 +80,7 @@ class Task:
 
     @property
     def may_add_parts(self) -> bool:
-        return not (
-            self.options.allow == "none" or self.outcomes or self.options.algorithm == "gibbs"
-        )
+        return not (self.options.is_papers or self.outcomes)
 
     @cached_property
     def entry_times(self) -> tuple[float, ...]:
@@ -148,7 +146,7 @@ def task_like(fitted: Fitted, visits: Visits, seed: int) -> Task:
         sources=parameters.n_sources,
         subtypes=parameters.n_subtypes,
         geometry=record.geometry,
-        allow=fitted.parts,
+        allow=fitted.parts or record.settings.get("allow", "none"),
         seed=seed,
         **{name: record.settings[name] for name in KEPT_SETTINGS if name in record.settings},
     )
@@ -258,9 +256,8 @@ def choose_geometry(task: Task) -> Geometry:
 
 
 def best_fit(task: Task) -> Fitted:
-    """The model alone, within whatever checkpoint is open."""
-    task, _, best = settle(task)
-    return to_fitted(task, best)
+    """With the parts that are named and no others, within whatever checkpoint is open."""
+    return to_fitted(task, search_for(task).best())
 
 
 def settle(task: Task) -> tuple[Task, Search, Estimate]:
@@ -268,8 +265,8 @@ def settle(task: Task) -> tuple[Task, Search, Estimate]:
 
     The papers' model stands unless its residuals show otherwise.
     """
-    best = (search := search_for(task)).best()
     is_open = task.options.allow == "auto" and task.may_add_parts
+    best = (search := search_for(task)).best(outweighs if is_open else None)
     if not (is_open and is_misfit(best.model, search.estimator.panel)):
         return task, search, best
     options = replace(
@@ -277,7 +274,7 @@ def settle(task: Task) -> tuple[Task, Search, Estimate]:
     )
     richer = keep_supported(search_for(rich := replace(task, options=options)))
     if not richer.estimator.structure.parts:
-        return task, search, best
+        return task, search, search.best()
     return rich, richer, richer.best()
 
 

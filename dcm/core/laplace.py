@@ -15,6 +15,7 @@ from dcm.core.residuals import gram
 
 N_GRID, GRID_GAP = 9, 0.75  # onsets tried by a search from scratch, and their gap in sigma_tau
 BACKTRACK = 0.3  # of a step that did not raise the density
+SHORT_STEP = 0.5  # in the posterior's standard deviations: a proposal so far off does no harm
 
 
 class Proposal(NamedTuple):
@@ -99,9 +100,17 @@ def find_modes(
     temperature: Temperature,
     n_grid: Array | int,
     n_steps: Array | int,
+    n_spare: int = 0,
 ) -> Modes:
-    """Take damped Gauss-Newton steps from the best of `start` and `n_grid` onsets."""
+    """Take damped Gauss-Newton steps from the best of `start` and `n_grid` onsets.
+
+    A subject who is still far from its mode goes on for up to `n_spare` more.
+    """
     n, m = start.shape
+
+    def is_moving(i: Array, best: Modes) -> Array:
+        length = (best.proposal.locate(best.proposal.centre + best.step) ** 2).sum(-1)
+        return (i <= n_grid + n_steps) | (cohort.present & (length > SHORT_STEP**2))
 
     def attempt(i: Array, best: Modes) -> Modes:
         onset = (jnp.arange(m) == ONSET) * GRID_GAP * (i - (N_GRID + 1) / 2)
@@ -112,6 +121,7 @@ def find_modes(
         step = (root * (root * slope[:, None]).sum(-1)[..., None]).sum(-2)
         step /= jnp.maximum(1, jnp.abs(step[:, XI, None]))  # the curvature changes with exp(xi)
         better = (log_density > best.log_density) & jnp.isfinite(step.sum(-1))
+        better &= is_moving(i, best) if n_spare else True
         return jax.tree.map(
             lambda new, old: jnp.where(jnp.expand_dims(better, range(1, new.ndim)), new, old),
             Modes(log_density, Proposal(z, root, inverse), step),
@@ -120,4 +130,9 @@ def find_modes(
 
     identity = jnp.broadcast_to(jnp.eye(m), (n, m, m))
     first = Modes(jnp.full(n, -jnp.inf), Proposal(start, identity, identity), jnp.zeros((n, m)))
-    return jax.lax.fori_loop(0, 1 + n_grid + n_steps, attempt, first)
+
+    def if_needed(i: Array, best: Modes) -> Modes:
+        return jax.lax.cond(is_moving(i, best).any(), attempt, lambda _, same: same, i, best)
+
+    count = 1 + n_grid + n_steps + n_spare
+    return jax.lax.fori_loop(0, count, if_needed if n_spare else attempt, first)

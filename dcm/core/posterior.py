@@ -19,7 +19,7 @@ from dcm.core.model import Model
 N_LOCAL, N_WIDE = 73, 23  # primes: draws around the mode, and from the prior to bound the weights
 WIDE_SCALE = 0.6  # of logistic deviates, which makes them a little wider than the prior
 ONSETS = np.linspace(-3.3, 3.3, 13)  # in sigma_tau: the best starts the search for the mode
-N_STEPS = 10  # of that search
+N_STEPS, N_SPARE = 10, 40  # of that search. A fast subject on a steep curve needs the spare ones
 DRAWS_AT_ONCE = 8  # which keeps their values in the processor's cache
 
 
@@ -49,7 +49,7 @@ def approximate(likelihood: Likelihood, subtype: Subtype, cohort: Cohort) -> Pro
     grid = subtype.prior.place(deviates[:, None], cohort.subjects)
     log_joints = jax.vmap(lambda z: likelihood.log_joint(subtype, z, cohort))(grid)
     start = jnp.take_along_axis(grid, jnp.nanargmax(log_joints, 0)[None, :, None], 0)[0]
-    return find_modes(likelihood, subtype, start, cohort, 1.0, 0, N_STEPS).proposal
+    return find_modes(likelihood, subtype, start, cohort, 1.0, 0, N_STEPS, N_SPARE).proposal
 
 
 def sample(

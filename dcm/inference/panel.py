@@ -58,6 +58,10 @@ class Panel:
         return np.bincount(self.subject)
 
     @cached_property
+    def n_values(self) -> np.ndarray:
+        return self.total((~np.isnan(self.values)).sum(1))
+
+    @cached_property
     def starts(self) -> np.ndarray:
         return np.cumsum(self.counts) - self.counts
 

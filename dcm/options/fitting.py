@@ -56,7 +56,8 @@ class Fitting:
     seed
         Seed of the random draws.
     share
-        What subtypes have in common: noise, trajectory or both.
+        What subtypes have in common: noise, trajectory, both or none. Default: the noise, except in
+        the papers' model.
     single_noise
         One noise level for all features, as a share of their ranges, as in the papers.
     shared_speed
@@ -112,7 +113,7 @@ class Fitting:
     geometry: Any = "logistic"
     allow: Any = "auto"
     seed: int = 0
-    share: Sequence[str] = ()
+    share: Any = "auto"
     single_noise: bool = False
     shared_speed: bool = False
     left_truncated: bool = False
@@ -138,18 +139,15 @@ class Fitting:
     quiet: bool = False
 
     def __post_init__(self) -> None:
-        share = self.share.split(",") if isinstance(self.share, str) else self.share or ()
-        object.__setattr__(self, "share", tuple(share) if isinstance(share, Iterable) else (share,))
+        object.__setattr__(self, "allow", _allowed(self.allow))
+        object.__setattr__(self, "share", _shared(self.share, self.is_papers))
         for name in ("single_noise", "shared_speed", "left_truncated"):
             object.__setattr__(self, name, bool(getattr(self, name)))
         if not isinstance(self.checkpoint, str | PathLike | None):
             raise InputError(f"--checkpoint is the path of a file, not {self.checkpoint!r}.")
-        for part in self.share:
-            check_choice("share", part, ("noise", "trajectory"))
         if not hasattr(self.geometry, "link"):
             check_choice("geometry", self.geometry, GEOMETRIES)
         self._check_objects()
-        object.__setattr__(self, "allow", _allowed(self.allow))
         check_choice("algorithm", self.algorithm, ("scoring", "gibbs"))
         check_choice("kernel", self.kernel, ("log", "paper"))
         check_choice("transport", self.transport, ("ode", "fanning"))
@@ -192,6 +190,10 @@ class Fitting:
             raise InputError(
                 "A schedule sets the temperature. Leave out amplitude, phase and period."
             )
+
+    @property
+    def is_papers(self) -> bool:
+        return bool(self.allow == "none" or self.algorithm == "gibbs")
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -301,10 +303,22 @@ def _as_data(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
+def _names(value: Any) -> list[str]:
+    names = value.split(",") if isinstance(value, str) else [] if value is None else value
+    return [str(x).strip().lower() for x in (names if isinstance(names, Iterable) else [names])]
+
+
+def _shared(value: Any, is_papers: bool) -> tuple[str, ...]:
+    if (names := _names(value)) in (["auto"], ["none"]):
+        return ("noise",) * (names == ["auto"] and not is_papers)
+    for name in names:
+        check_choice("share", name, ("noise", "trajectory", "or none alone"))
+    return tuple(names)
+
+
 def _allowed(value: Any) -> str:
     """auto, none, or parts in their one order."""
-    names = value.split(",") if isinstance(value, str) else [] if value is None else value
-    names = [str(x).strip().lower() for x in (names if isinstance(names, Iterable) else [names])]
+    names = _names(value)
     if names in (["auto"], ["none"], []):
         return "".join(names) or "none"
     for name in names:

@@ -9,11 +9,12 @@ import numpy as np
 
 from dcm import __version__
 from dcm.analyses.fitted import Fitted
+from dcm.analyses.verdict import SURE
 from dcm.options.fitting import Fitting, name_of
 from dcm.reporting.evidence import Evidence
 from dcm.tables.wording import counted, listed
 
-SURE, MOST_UNSURE, MOST_SHRINKAGE, MOST_MISFIT = 0.8, 0.25, 0.4, 2.5
+MOST_UNSURE, MOST_SHRINKAGE, MOST_MISFIT = 0.25, 0.4, 2.5
 FAR_RESIDUAL, MOST_FAR, FEWEST_FAR = 3.5, 0.005, 5  # a normal law has 0.05% of its mass there
 PARTS = {
     "spread": "a noise scale for each subject and feature",

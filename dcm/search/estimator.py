@@ -17,6 +17,7 @@ from dcm.runtime.compiler import compile_ahead, compiled, make_mesh, to_devices,
 from dcm.runtime.progress import report
 from dcm.runtime.threads import threads
 from dcm.search.convergence import Patience, Run, run_block
+from dcm.search.separation import separated
 from dcm.search.starts import Start
 from dcm.search.structure import Structure, canonical, count_parameters
 
@@ -80,6 +81,18 @@ class Estimate:
         if abs(self.bic - other.bic) < CLOSE * (1 + error):
             _ = self.posterior, other.posterior
         return self.bic < other.bic
+
+    @cached_property
+    def is_distinct(self) -> bool:
+        """Whether every two of its subtypes are separated."""
+        if self.parameters.n_subtypes == 1:
+            return True
+        pairs = separated(np.nan_to_num(self.rough.membership), self.estimator.panel.n_values)
+        return bool(pairs[np.triu_indices_from(pairs, 1)].all())
+
+    @property
+    def is_eligible(self) -> bool:
+        return self.estimator.options.is_papers or self.is_distinct
 
     def is_far_behind(self, simpler: "Estimate") -> bool:
         """Whether its further parameters earn less than half of what BIC asks of them."""

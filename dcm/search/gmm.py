@@ -49,6 +49,16 @@ def cluster_alike(rng: np.random.Generator, points: np.ndarray, n_groups: int) -
     return log_shares(points).argmax(0)
 
 
+def log_fit(points: np.ndarray, labels: np.ndarray) -> float:
+    """The log-likelihood of groups that each have their own normal law, less a constant."""
+    total, ridge = 0.0, RIDGE * np.eye(points.shape[1])
+    for own in (points[labels == label] for label in np.unique(labels)):
+        away = own - own.mean(0)
+        spread = np.linalg.slogdet(away.T @ away / len(own) + ridge)[1]
+        total += len(own) * (np.log(len(own) / len(points)) - spread / 2)
+    return total
+
+
 def _share_out(log_shares: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each group's share of each point, its size and its mean."""
     shares = np.exp(log_shares - log_shares.max(-2, keepdims=True))

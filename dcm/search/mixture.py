@@ -46,8 +46,14 @@ class Mixture:
 
     @cached_property
     def points(self) -> np.ndarray:
-        active = self.effects[:, : 2 + self.n_sources]
-        return active / (active.std(0) + 0.05 * active.std(0).max() + 1e-9)
+        return starts.standardised(self.effects[:, : 2 + self.n_sources])
+
+    @property
+    def _to_split(self) -> Estimate | None:
+        """A mixture with one subtype fewer. Spare sources can hide two subtypes in one."""
+        rival, wanted = self.rival, (self.n_subtypes - 1, self.n_sources)
+        is_next = rival and (rival.parameters.n_subtypes, rival.n_sources) == wanted
+        return rival if is_next and self.n_subtypes > 2 else None
 
     def _grouped(self, labels: np.ndarray) -> Start:
         return starts.from_labels(self.single.parameters, self.effects, labels, self.n_subtypes)
@@ -59,6 +65,11 @@ class Mixture:
             return self._grouped(self.labels)
         if kind == "random":
             return starts.at_random(rng, self.guess(), c)
+        if kind == "auto" and (fewer := self._to_split):
+            if attempt == 0:
+                effects = fewer.rough.mean[..., : 2 + self.n_sources]
+                return starts.by_splitting(rng, fewer.parameters, fewer.rough.membership, effects)
+            attempt -= 1
         if kind == "auto" and attempt == 0:
             return self._grouped(cluster_alike(rng, self.points, c))
         if kind == "gmm" or (kind == "auto" and attempt % 2 == 0):
@@ -98,7 +109,8 @@ class Mixture:
         if (rival := self.rival) is None or self.estimator.options.tries:
             return False
         return len(trials) > (rival.parameters.n_subtypes == self.n_subtypes - 1) and all(
-            trial.log_likelihood > rival.log_likelihood - MARGIN and trial.is_far_behind(rival)
+            trial.log_likelihood > rival.log_likelihood - MARGIN
+            and (trial.is_far_behind(rival) or not trial.is_eligible)
             for trial in trials
         )
 

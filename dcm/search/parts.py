@@ -27,6 +27,17 @@ def is_misfit(model: Model, panel: Panel) -> bool:
     return min(p_values(model, panel).values()) < LEVEL
 
 
+def outweighs(estimate: Estimate, simpler: Estimate) -> bool:
+    """Whether the misfit that a further subtype leaves is more than it mended.
+
+    Parts would then gain more than subtypes do, and those would only go on to tile the misfit.
+    """
+    if (gain := simpler.bic - estimate.bic) <= 0:
+        return False
+    p = np.clip(list(p_values(estimate.model, estimate.estimator.panel).values()), 1e-300, 1)
+    return bool(p.min() < LEVEL and -2 * np.log(p).sum() > gain)
+
+
 def p_values(model: Model, panel: Panel) -> dict[str, float]:
     """Score tests. At a draw from its posterior, a subject's deviates are independent normals.
 

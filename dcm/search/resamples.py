@@ -13,20 +13,23 @@ from dcm.search.estimator import Estimate
 
 MOST_SUBJECTS = 400  # past which the parameters' uncertainty hardly widens a forecast
 FEWEST_SUBJECTS = 10  # who inform a parameter, so that no half's estimate is one subject's own
-N_SPLITS = 4
+N_SPLITS, MOST_HALVED = 4, 1000
+
+
+def is_small(panel: Panel) -> bool:
+    return panel.n_subjects <= MOST_SUBJECTS
 
 
 def resample(estimate: Estimate) -> list[Parameters]:
-    """A half, counted twice, varies about the whole as the whole does about the truth."""
+    """In pairs. A half, counted twice, varies about the whole as the whole does about the truth."""
     original, found = estimate.estimator, []
-    panel, rng = original.panel, np.random.default_rng(original.options.seed)
-    is_small = FEWEST_SUBJECTS <= panel.n_subjects <= MOST_SUBJECTS
-    if not is_small or original.options.algorithm == "gibbs":
+    panel, rng = original.panel.spaced(MOST_HALVED), np.random.default_rng(original.options.seed)
+    if panel.n_subjects < FEWEST_SUBJECTS or original.options.algorithm == "gibbs":
         return []
     model = _with_rare_held(estimate.model, panel)
     for _ in range(N_SPLITS):
         pair = [
-            replace(original, panel=panel.take(np.sort(half).repeat(2)), shape=panel.shape)
+            replace(original, panel=panel.take(np.sort(half).repeat(2)), shape=original.panel.shape)
             for half in np.array_split(rng.permutation(panel.n_subjects), 2)
         ]
         moved = [own.step_from(model) for own in pair]

@@ -1,5 +1,6 @@
 """The search over starts, and over the numbers of sources and subtypes by BIC."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -31,17 +32,25 @@ class Search:
     trimmed: dict[Estimate, Estimate] = field(default_factory=dict)  # without the weakest source
     guesses: dict[int, Parameters] = field(default_factory=dict)  # by sources
 
-    def best(self) -> Estimate:
-        """An automatic search stops where BIC first rises; a span is searched in full."""
+    def best(self, is_futile: Callable[[Estimate, Estimate], bool] | None = None) -> Estimate:
+        """By BIC, among those whose subtypes are distinct. A span is searched in full.
+
+        An automatic search stops where BIC first rises. It also stops two counts past the best,
+        since too few components can blur subtypes that one more would part. Any search stops
+        if `is_futile` says so of a mixture against the best before it, and returns that mixture.
+        """
         self._compile_ahead(self.subtypes.least)
-        best = latest = self._best_sources(self.subtypes.least, self.first_sources)
+        best = leader = latest = self._best_sources(self.subtypes.least, self.first_sources)
         for c in range(self.subtypes.least + 1, self.subtypes.most + 1):
             if not self.subtypes.auto and c < self.subtypes.most:
                 self._compile_ahead(c + 1)
-            latest = self._best_sources(c, latest.n_sources, rival=best)
-            if latest.beats(best):
-                best = latest
-            elif self.subtypes.auto:
+            latest = self._best_sources(c, latest.n_sources, rival=leader)
+            if is_futile and is_futile(latest, leader):
+                return latest
+            leader = latest if latest.beats(leader) else leader
+            best = latest if latest.is_eligible and latest.beats(best) else best
+            is_over = latest is not leader or c > best.parameters.n_subtypes + 1
+            if self.subtypes.auto and is_over:
                 break
         return best
 
@@ -73,7 +82,9 @@ class Search:
             return best
         while (q := self._fewer_sources(best)) < best.n_sources and self.fit(c, q).beats(best):
             best = self.fit(c, q)
-        if best.n_sources < first or (rival and best.is_far_behind(rival)):
+        if best.n_sources < first or (
+            rival and (best.is_far_behind(rival) or not best.is_eligible)
+        ):
             return best
         while best.n_sources < most and self.fit(c, best.n_sources + 1).beats(best):
             best = self.fit(c, best.n_sources + 1)

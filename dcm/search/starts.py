@@ -6,7 +6,7 @@ import numpy as np
 
 from dcm.core import Parameters
 from dcm.core.effects import ONSET, SOURCES, XI
-from dcm.search.gmm import cluster
+from dcm.search.gmm import cluster, log_fit
 
 
 class Start(NamedTuple):
@@ -35,6 +35,30 @@ def at_random(rng: np.random.Generator, guess: Parameters, c: int) -> Start:
     start.shifts[:] = rng.normal(0, 0.4, start.shifts.shape)
     start.mean[:, 0, ONSET] += np.exp(start.log_sigma[:, ONSET]) * rng.normal(0, 1, c)
     return Start(start)
+
+
+def by_splitting(
+    rng: np.random.Generator, fewer: Parameters, membership: np.ndarray, effects: np.ndarray
+) -> Start:
+    """A mixture with one subtype halved: that whose members' effects (n, c, m) part the best."""
+    labels, c = membership.argmax(1), fewer.n_subtypes
+
+    def halve(own: int) -> tuple[float, int, np.ndarray]:
+        members = np.flatnonzero(labels == own)
+        points = standardised(effects[members, own])
+        halves = cluster(rng, points, 2)
+        return log_fit(points, halves) - log_fit(points, 0 * halves), own, members[halves == 1]
+
+    _, own, moved = max(map(halve, np.flatnonzero(np.bincount(labels) > 1)), key=lambda x: x[0])
+    labels[moved] = c
+    start = fewer.pick(np.r_[:c, own])
+    start.log_weight[[own, c], 0] -= np.log(2)
+    return Start(start, labels)
+
+
+def standardised(effects: np.ndarray) -> np.ndarray:
+    """An effect that hardly varies is not blown up."""
+    return effects / (effects.std(0) + 0.05 * effects.std(0).max() + 1e-9)
 
 
 def merge_and_split(

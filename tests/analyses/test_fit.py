@@ -34,8 +34,8 @@ def test_the_demo_truth_is_recovered_in_the_users_units(two_subtypes):
         assert subtype["t0"] == pytest.approx(t0, abs=2.5)
         assert subtype["sigma_tau"] == pytest.approx(5, rel=0.25)
         np.testing.assert_allclose(subtype["noise_std"], [1, 1.5, 4, 0.7], rtol=0.15)
-    # Per subtype: 4 levels, rates and noises, 3 shifts, t0 and 2 sigmas. And one weight.
-    assert summary["bic"] == pytest.approx(37 * np.log(200) - 2 * summary["log_likelihood"])
+    # Per subtype: 4 levels and rates, 3 shifts, t0 and 2 sigmas. And 4 noises and one weight.
+    assert summary["bic"] == pytest.approx(33 * np.log(200) - 2 * summary["log_likelihood"])
 
 
 def test_row_order_and_ids_change_nothing(visits, two_subtypes):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+import dcm
 from dcm.core import Model
 from dcm.core.likelihood import Likelihood
 from dcm.core.parameters import Parameters
@@ -12,6 +13,7 @@ from dcm.geometry import Linear, Logistic
 from dcm.inference.panel import Panel
 from dcm.inference.posterior import infer
 from dcm.outcomes import Gaussian, Ordinal, Student
+from experiments import cohorts, referee
 
 OUTCOMES = (
     Gaussian(),
@@ -109,3 +111,13 @@ def test_each_outcome_and_all_together_match_quadrature(geometry, link, truncate
         assert posterior.log_likelihood[i] == pytest.approx(np.log(joints.sum()), abs=0.02)
         np.testing.assert_allclose(posterior.membership[i], joints / joints.sum(), atol=0.01)
         np.testing.assert_allclose(posterior.mean[i, :, 0], onsets, atol=0.03)
+
+
+def test_a_fast_subject_on_steep_curves_is_integrated_around_its_mode():
+    design = cohorts.Design(300, 12, 4, 2, noise=0.02, sigma_tau=3, sigma_xi=0.7, rate=0.8)
+    rng, scale = np.random.default_rng(0), {"best": [0] * 4, "worst": [1] * 4}
+    truth = scale | {"features": list("abcd"), "subtypes": cohorts.draw_population(design, rng)}
+    visits, effects = cohorts.draw_subjects(design, truth, rng)
+    visits = visits[visits.id.isin(effects.nlargest(30, "xi").id)]
+    found = dcm.score(dcm.load(truth), visits, keep_extremes=list("abcd"))["log_likelihood"]
+    assert found == pytest.approx(referee.score(visits, truth, 4000).log_likelihood.sum(), abs=2)
