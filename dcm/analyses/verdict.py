@@ -29,12 +29,12 @@ def judge(
     search: Search, best: Estimate, fitted: Fitted, panel: Panel, membership: np.ndarray
 ) -> Verdict | None:
     """None if no mixture was fitted. `fitted` has resamples, unless its subtypes overlap."""
+    if all(subtypes == 1 for subtypes, _ in search.found):
+        return None  # before any BIC is asked for, which costs an integral over every subject
     c = best.parameters.n_subtypes
     by_bic = sorted(search.found.values(), key=lambda x: x.bic)
     single = next((x for x in by_bic if x.parameters.n_subtypes == 1), None)
-    mixture = best if c > 1 else next((x for x in by_bic if x.parameters.n_subtypes > 1), None)
-    if mixture is None:
-        return None
+    mixture = best if c > 1 else next(x for x in by_bic if x.parameters.n_subtypes > 1)
     if single and single.bic <= mixture.bic:
         return _unsupported(single, mixture, panel)
     apart = separated(membership, panel.n_values)
